@@ -1,0 +1,1 @@
+"""Reading JSON and YAML as people have them, and writing it back."""

@@ -1,0 +1,88 @@
+"""JSON read piece by piece, so that a dump of any size takes little memory."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from pilotage.model import BadInput
+
+CHUNK = 2**20
+# etcd stores no object above a few MiB.
+MAX_OBJECT = 32 * 2**20
+
+_SPACE = re.compile(r"[\s\ufeff]*")
+
+
+class JsonStream:
+    def __init__(self, start: str, rest: TextIO) -> None:
+        self._text, self._rest = start, rest
+        self._at = 0
+        self._lines_dropped = 0
+        self._decode = json.JSONDecoder().raw_decode
+
+    def peek(self) -> str:
+        """The next character that is not white space, or nothing at the end."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._at = space.end() if space else self._at
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = self._decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                if not self._read_more():
+                    raise self._error(error.msg, error.pos) from None
+            except RecursionError:
+                raise self._error("it nests too deeply", self._at) from None
+            except ValueError:
+                raise self._error("a number is too long", self._at) from None
+            else:
+                # A number that ends the buffer may go on in the next piece.
+                if end < len(self._text) or not self._read_more():
+                    self._at = end
+                    return value
+
+    def members(self) -> Iterator[str]:
+        """The keys of an object. The caller reads each one's value."""
+        for _ in self._separated("{", "}"):
+            if self.peek() != '"':
+                raise self._error("Expecting a key in double quotes", self._at)
+            key = self.value()
+            self._expect(":")
+            yield key
+
+    def elements(self) -> Iterator[Any]:
+        for _ in self._separated("[", "]"):
+            yield self.value()
+
+    def _separated(self, opening: str, closing: str) -> Iterator[None]:
+        self._expect(opening)
+        if self.peek() != closing:
+            yield
+            while self.peek() == ",":
+                self._at += 1
+                yield
+        self._expect(closing)
+
+    def _expect(self, mark: str) -> None:
+        if self.peek() != mark:
+            raise self._error(f"Expecting {mark!r}", self._at)
+        self._at += 1
+
+    def _read_more(self) -> bool:
+        held = len(self._text) - self._at
+        more = self._rest.read(max(CHUNK, held)) if held < MAX_OBJECT else ""
+        if more:
+            self._lines_dropped += self._text.count("\n", 0, self._at)
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+    def _error(self, problem: str, position: int) -> BadInput:
+        line = self._lines_dropped + self._text.count("\n", 0, position) + 1
+        column = position - self._text.rfind("\n", 0, position)
+        return BadInput(f"is not valid JSON: {problem}, at line {line} column {column}")

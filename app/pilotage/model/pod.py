@@ -1,0 +1,116 @@
+"""A pod, as far as scheduling reads it."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pilotage.model.fields import Fields
+from pilotage.model.frozen import FrozenMap
+from pilotage.model.meta import Kind, Meta, Object
+from pilotage.model.pod_spec import (
+    CONTAINER_KEYS,
+    CONTAINER_STATUS_KEYS,
+    SPEC_KEYS,
+    PodSpec,
+    parse_pod_spec,
+)
+from pilotage.model.volumes import DISK_PATHS, ClaimUse, Disk, parse_volumes
+
+
+@dataclass(frozen=True, slots=True)
+class Pod(Object):
+    """`failure` is the message of a false `PodScheduled` condition. Times are since the epoch."""
+
+    spec: PodSpec
+    claims: tuple[ClaimUse, ...]
+    disks: tuple[Disk, ...]
+    node_name: str
+    nominated_node: str
+    phase: str
+    scheduled: float | None
+    started: float | None
+    failure: str
+    preempted: bool
+
+    @property
+    def requests(self) -> Mapping[str, int]:
+        """What the whole pod asks for: `cpu` in millicores, the rest in bytes or whole units."""
+        return self.spec.demand.requests
+
+    @property
+    def limits(self) -> Mapping[str, int]:
+        return self.spec.demand.limits
+
+    @property
+    def priority(self) -> int:
+        return self.spec.priority
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def pending(self) -> bool:
+        """Whether the pod still needs a node."""
+        return not (self.node_name or self.terminating or self.finished)
+
+    def on(self, node_name: str, annotations: Mapping[str, str] | None = None) -> "Pod":
+        """This pod as it would be once bound, with the annotations that the Binding adds."""
+        merged = FrozenMap({**self.annotations, **annotations}) if annotations else self.annotations
+        return replace(self, node_name=node_name, annotations=merged)
+
+    def with_spec(self, **changes: Any) -> "Pod":
+        return replace(self, spec=replace(self.spec, **changes))
+
+
+def _build(meta: Meta, fields: Fields) -> Pod:
+    _, namespace, name, *_ = meta
+    spec, status = fields.child("spec"), fields.child("status")
+    failure, scheduled, preempted, infeasible = "", None, False, False
+    for raw in status.items("conditions"):
+        condition = raw.get("type") if isinstance(raw, dict) else None
+        if condition == "PodScheduled" and raw.get("status") == "False":
+            failure = str(raw.get("message") or raw.get("reason") or "")
+        elif condition == "PodScheduled":
+            scheduled = Fields(raw, "status.conditions").time("lastTransitionTime")
+        elif condition == "DisruptionTarget" and raw.get("status") == "True":
+            preempted = raw.get("reason") == "PreemptionByScheduler"
+        elif condition == "PodResizePending":
+            infeasible = raw.get("reason") == "Infeasible"
+    return Pod(
+        *meta,
+        parse_pod_spec(namespace, spec, status, infeasible),
+        *parse_volumes(name, spec),
+        sys.intern(spec.text("nodeName")),
+        status.text("nominatedNodeName"),
+        sys.intern(status.text("phase", "Pending")),
+        scheduled,
+        status.time("startTime"),
+        failure,
+        preempted,
+    )
+
+
+SPEC_PATHS = (
+    *SPEC_KEYS,
+    *(f"{part}.{key}" for part in ("containers", "initContainers") for key in CONTAINER_KEYS),
+    *(f"volumes.{path}" for path in ("name", "persistentVolumeClaim", "ephemeral", *DISK_PATHS)),
+    "nodeName",
+)
+_STATUS_PATHS = (
+    *("phase", "nominatedNodeName", "startTime"),
+    *(f"conditions.{key}" for key in ("type", "status", "reason", "message", "lastTransitionTime")),
+    *(
+        f"{part}.{key}"
+        for part in ("containerStatuses", "initContainerStatuses")
+        for key in CONTAINER_STATUS_KEYS
+    ),
+)
+POD = Kind(
+    "v1",
+    "Pod",
+    "pods",
+    _build,
+    (*(f"spec.{path}" for path in SPEC_PATHS), *(f"status.{path}" for path in _STATUS_PATHS)),
+)

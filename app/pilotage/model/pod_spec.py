@@ -1,0 +1,145 @@
+"""The part of a pod that its replicas have in common, parsed once for all of them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import orjson
+
+from pilotage.model.affinity import (
+    NodeAffinityRules,
+    PodAffinityRules,
+    SpreadConstraint,
+    parse_node_affinity,
+    parse_pod_affinity,
+    parse_spread_constraint,
+)
+from pilotage.model.demand import Demand, parse_demand, requests_of
+from pilotage.model.fields import Fields, Json, to_amounts
+from pilotage.model.frozen import FrozenMap
+from pilotage.model.meta import fingerprint
+from pilotage.model.selectors import Selector
+from pilotage.model.taints import Toleration, parse_toleration
+
+SPEC_KEYS = (
+    *("affinity", "nodeSelector", "tolerations", "topologySpreadConstraints", "overhead"),
+    *("resources", "priority", "priorityClassName", "preemptionPolicy", "schedulerName"),
+    *("schedulingGates", "resourceClaims", "hostNetwork", "activeDeadlineSeconds"),
+    *("terminationGracePeriodSeconds", "workloadRef", "schedulingGroup"),
+)
+CONTAINER_KEYS = ("name", "image", "resources", "ports", "restartPolicy")
+CONTAINER_STATUS_KEYS = ("name", "resources", "allocatedResources")
+ANY_ADDRESS = "0.0.0.0"  # noqa: S104 - a value to compare with, not one to listen on
+
+
+class Container(NamedTuple):
+    """A sidecar is an init container that keeps running."""
+
+    name: str
+    image: str
+    requests: FrozenMap[int]
+    init: bool
+    sidecar: bool
+
+
+class HostPort(NamedTuple):
+    port: int
+    protocol: str
+    address: str
+
+    def clashes(self, other: "HostPort") -> bool:
+        return self[:2] == other[:2] and (
+            self.address == other.address or ANY_ADDRESS in (self.address, other.address)
+        )
+
+    def __str__(self) -> str:
+        address = "" if self.address == ANY_ADDRESS else f"{self.address}:"
+        return f"{address}{self.port}/{self.protocol}"
+
+
+@dataclass(frozen=True, slots=True)
+class PodSpec:
+    """`containers` has the init containers first."""
+
+    containers: tuple[Container, ...]
+    demand: Demand
+    host_ports: tuple[HostPort, ...]
+    tolerations: tuple[Toleration, ...]
+    node_selector: Selector
+    node_affinity: NodeAffinityRules
+    pod_affinity: PodAffinityRules
+    spread: tuple[SpreadConstraint, ...]
+    priority: int
+    priority_class: str
+    may_preempt: bool
+    scheduler_name: str
+    gates: tuple[str, ...]
+    resource_claims: tuple[str, ...]
+    grace_seconds: int
+    deadline_seconds: int | None
+    native_gang: bool
+
+
+def parse_pod_spec(namespace: str, spec: Fields, status: Fields, infeasible: bool) -> PodSpec:
+    raw = spec.raw
+    shared: Json = {key: raw[key] for key in SPEC_KEYS if key in raw}
+    for key in ("initContainers", "containers"):
+        if key in raw:
+            shared[key] = _trimmed(spec, key, CONTAINER_KEYS)
+    state: Json = {"resizeInfeasible": infeasible}
+    for key in ("initContainerStatuses", "containerStatuses"):
+        if key in status.raw:
+            state[key] = _trimmed(status, key, CONTAINER_STATUS_KEYS)
+    return _parse(fingerprint((namespace, shared, state)))
+
+
+def _trimmed(parent: Fields, key: str, keys: tuple[str, ...]) -> list[object]:
+    return [
+        {name: item[name] for name in keys if name in item} if isinstance(item, dict) else item
+        for item in parent.items(key)
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _parse(template: bytes) -> PodSpec:
+    namespace, raw_spec, raw_status = orjson.loads(template)
+    spec = Fields(raw_spec, "spec")
+    affinity = spec.child("affinity")
+    containers: list[Container] = []
+    ports: list[HostPort] = []
+    for init, key in ((True, "initContainers"), (False, "containers")):
+        for fields in spec.children(key):
+            sidecar = init and fields.text("restartPolicy") == "Always"
+            requests = to_amounts(requests_of(fields.child("resources")))
+            containers.append(
+                Container(fields.text("name"), fields.text("image"), requests, init, sidecar)
+            )
+            if sidecar or not init:
+                ports += _host_ports(fields, spec.flag("hostNetwork"))
+    return PodSpec(
+        containers=tuple(containers),
+        demand=parse_demand(spec, Fields(raw_status, "status")),
+        host_ports=tuple(ports),
+        tolerations=tuple(map(parse_toleration, spec.children("tolerations"))),
+        node_selector=Selector.of(spec.text_map("nodeSelector")),
+        node_affinity=parse_node_affinity(affinity.child("nodeAffinity")),
+        pod_affinity=parse_pod_affinity(affinity, namespace),
+        spread=tuple(map(parse_spread_constraint, spec.children("topologySpreadConstraints"))),
+        priority=spec.integer("priority"),
+        priority_class=spec.text("priorityClassName"),
+        may_preempt=spec.text("preemptionPolicy") != "Never",
+        scheduler_name=spec.text("schedulerName", "default-scheduler"),
+        gates=tuple(gate.text("name") for gate in spec.children("schedulingGates")),
+        resource_claims=tuple(claim.text("name") for claim in spec.children("resourceClaims")),
+        grace_seconds=spec.integer("terminationGracePeriodSeconds", 30, bits=64),
+        deadline_seconds=spec.integer("activeDeadlineSeconds", bits=64) or None,
+        native_gang="workloadRef" in spec or "schedulingGroup" in spec,
+    )
+
+
+def _host_ports(container: Fields, host_network: bool) -> list[HostPort]:
+    return [
+        HostPort(number, port.text("protocol", "TCP"), port.text("hostIP", ANY_ADDRESS))
+        for port in container.children("ports")
+        if (number := port.integer("hostPort") or host_network * port.integer("containerPort")) > 0
+    ]
