@@ -1,0 +1,152 @@
+"""How many pods match a selector on each node, without ever walking the pods.
+
+Pods with the same namespace and labels form a cohort. A cohort knows the counts that it feeds,
+so an event touches only those. Cohorts and counts find each other through a label they share.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from pilotage.cluster.arrays import Ints
+from pilotage.cluster.columns import Columns
+from pilotage.cluster.idle import IdleCache
+from pilotage.cluster.node_info import NodeInfo
+from pilotage.model import Pod, Selector
+from pilotage.model.frozen import FrozenMap
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+MAX_COUNTS = 1024
+MAX_LABEL_KEYS = 64
+
+
+class PodQuery(NamedTuple):
+    """`namespaces` is `None` for all of them."""
+
+    selector: Selector
+    namespaces: frozenset[str] | None
+    with_terminating: bool = True
+
+    def matches(self, pod: "Pod | _Cohort") -> bool:
+        return (
+            (self.namespaces is None or pod.namespace in self.namespaces)
+            and (self.with_terminating or not pod.terminating)
+            and self.selector.matches(pod.labels)
+        )
+
+
+class _Cohort:
+    __slots__ = ("counts", "labels", "namespace", "rows", "terminating")
+
+    def __init__(self, pod: Pod) -> None:
+        self.namespace, self.labels, self.terminating = pod.namespace, pod.labels, pod.terminating
+        self.rows: dict[int, int] = {}
+        self.counts: tuple[_Count, ...] = ()
+
+
+class _Count:
+    __slots__ = ("cohorts", "column", "query")
+
+    def __init__(self, query: PodQuery, column: Ints) -> None:
+        self.query, self.column = query, column
+        self.cohorts: set[_Cohort] = set()
+
+
+class Census:
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self._cohorts: dict[tuple[str, FrozenMap[str], bool], _Cohort] = {}
+        self._by_namespace: dict[str, set[_Cohort]] = {}
+        self._counts_by_anchor: dict[tuple[str, str] | None, set[_Count]] = {}
+        self.by_label: IdleCache[str, dict[str, set[_Cohort]]] = IdleCache(MAX_LABEL_KEYS)
+        self.counts: IdleCache[PodQuery, _Count] = IdleCache(MAX_COUNTS, self._forget)
+
+    @property
+    def namespaces(self) -> Collection[str]:
+        """The namespaces that have a pod on a node."""
+        return self._by_namespace.keys()
+
+    def column(self, query: PodQuery) -> Ints:
+        return self.counts.get(query, lambda: self._build(query)).column
+
+    def count(self, pod: Pod, node: NodeInfo, sign: int) -> None:
+        key, row = (pod.namespace, pod.labels, pod.terminating), node.row
+        cohort = self._cohorts.get(key)
+        if cohort is None:
+            cohort = self._cohorts[key] = self._found(pod)
+        for count in cohort.counts:
+            count.column[row] += sign
+        if total := cohort.rows.get(row, 0) + sign:
+            cohort.rows[row] = total
+            return
+        del cohort.rows[row]
+        if not cohort.rows:
+            self._disband(self._cohorts.pop(key))
+
+    def _found(self, pod: Pod) -> _Cohort:
+        cohort = _Cohort(pod)
+        self._by_namespace.setdefault(pod.namespace, set()).add(cohort)
+        for key, value in pod.labels.items():
+            if (by_value := self.by_label.entries.get(key)) is not None:
+                by_value.setdefault(value, set()).add(cohort)
+        for anchor in (None, *pod.labels.items()):
+            for count in self._counts_by_anchor.get(anchor, ()):
+                if count.query.matches(cohort):
+                    cohort.counts += (count,)
+                    count.cohorts.add(cohort)
+        return cohort
+
+    def _disband(self, cohort: _Cohort) -> None:
+        _discard(self._by_namespace, cohort.namespace, cohort)
+        for key, value in cohort.labels.items():
+            if (by_value := self.by_label.entries.get(key)) is not None:
+                _discard(by_value, value, cohort)
+        for count in cohort.counts:
+            count.cohorts.remove(cohort)
+
+    def _build(self, query: PodQuery) -> _Count:
+        count = _Count(query, np.zeros(self._columns.size, np.int64))
+        count.cohorts.update(filter(query.matches, self._candidates(query)))
+        rows = [row for cohort in count.cohorts for row in cohort.rows]
+        np.add.at(count.column, rows, [n for each in count.cohorts for n in each.rows.values()])
+        for cohort in count.cohorts:
+            cohort.counts += (count,)
+        for anchor in query.selector.anchors():
+            self._counts_by_anchor.setdefault(anchor, set()).add(count)
+        return count
+
+    def _forget(self, count: _Count) -> None:
+        for cohort in count.cohorts:
+            cohort.counts = tuple(other for other in cohort.counts if other is not count)
+        for anchor in count.query.selector.anchors():
+            _discard(self._counts_by_anchor, anchor, count)
+
+    def _candidates(self, query: PodQuery) -> Iterable[_Cohort]:
+        """The smallest collection at hand that has every matching cohort."""
+        namespaces = self._by_namespace if query.namespaces is None else query.namespaces
+        options = [[self._by_namespace.get(name, set()) for name in namespaces]]
+        for requirement in query.selector.requirements:
+            if requirement.operator == "In":
+                by_value = self._by_value(requirement.key)
+                options.append([by_value.get(value, set()) for value in requirement.values])
+        smallest = min(options, key=lambda sets: sum(map(len, sets)))
+        return (cohort for cohorts in smallest for cohort in cohorts)
+
+    def _by_value(self, key: str) -> dict[str, set[_Cohort]]:
+        def build() -> dict[str, set[_Cohort]]:
+            by_value: dict[str, set[_Cohort]] = {}
+            for cohort in self._cohorts.values():
+                if (value := cohort.labels.get(key)) is not None:
+                    by_value.setdefault(value, set()).add(cohort)
+            return by_value
+
+        return self.by_label.get(key, build)
+
+
+def _discard(index: dict[K, set[V]], key: K, member: V) -> None:
+    index[key].remove(member)
+    if not index[key]:
+        del index[key]

@@ -1,0 +1,109 @@
+"""The one way in: objects are added, changed and deleted here, whatever their source."""
+
+import struct
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pilotage.cluster.arrays import Ints
+from pilotage.cluster.layout import PodCounter, Trial
+from pilotage.cluster.node_info import NodeInfo
+from pilotage.cluster.nodes import Nodes
+from pilotage.cluster.queries import ClusterView
+from pilotage.model import NODE, Kind, Node, Object, Pod
+
+T = TypeVar("T", bound=Object)
+# Told of each real change: the kind, the old object and the new one. Either may be `None`.
+Observer = Callable[[Kind[Any], Any, Any], None]
+
+
+class Cluster(ClusterView):
+    """`pods` is what the API server has shown. `placed`, by UID, adds claims and trials."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.observers: list[Observer] = []
+        self.placed: Mapping[str, Pod] = self._layout.placed
+        self.place = self._layout.place
+        self.lift = self._layout.lift
+        self.set_node = self._layout.set_node
+
+    def put(self, kind: Kind[T], new: T) -> None:
+        old = self.objects(kind).get(new.key)
+        if old is not None and old.uid != new.uid:
+            self._change(kind, new.key, old, None)
+            old = None
+        if old is None or old != new:
+            self._change(kind, new.key, old, new)
+
+    def delete(self, kind: Kind[T], key: str) -> None:
+        if (old := self.objects(kind).get(key)) is not None:
+            self._change(kind, key, old, None)
+
+    def replace(self, kind: Kind[T], listed: Mapping[str, T]) -> None:
+        """Make a kind's objects exactly these, in one step."""
+        store = self.objects(kind)
+        for key in [key for key in store if key not in listed]:
+            self.delete(kind, key)
+        for key, new in listed.items():
+            if store.get(key) is not new:
+                self.put(kind, new)
+
+    def trial(self) -> Trial:
+        return Trial(self._layout)
+
+    @contextmanager
+    def visited_by(self, nodes: Collection[Node]) -> Iterator[None]:
+        """Know some more nodes for a moment. Unlike in a trial, claims made meanwhile stay."""
+        for node in nodes:
+            self.set_node(node.name, node)
+        try:
+            yield
+        finally:
+            for node in nodes:
+                self.set_node(node.name, self.objects(NODE).get(node.name))
+
+    def rows_of(self, names: Sequence[str]) -> Ints:
+        """The row of each name, or -1 for a node that is not known."""
+        row_of = self._layout.row_of
+        if len(names) > 1:
+            try:
+                # Three times as fast as handing numpy a list, and every request starts here.
+                packed = struct.pack(f"{len(names)}q", *itemgetter(*names)(row_of))
+                return np.frombuffer(packed, np.int64)
+            except KeyError:
+                pass
+        return np.array([row_of.get(name, -1) for name in names], np.int64)
+
+    def at(self, rows: Ints) -> Nodes:
+        return Nodes(self._columns, rows)
+
+    def only(self, node: NodeInfo) -> Nodes:
+        return Nodes(self._columns, np.array([node.row], np.int64))
+
+    def add_counter(self, count: PodCounter) -> None:
+        self._add_counter(count)
+
+    def sweep(self) -> None:
+        """Drop the indexes that nobody has asked for since the last sweep."""
+        for cache in self._caches():
+            cache.sweep()
+        self._columns.allocatable.sweep()
+        self._columns.requested.sweep()
+
+    def index_count(self) -> int:
+        return sum(len(cache.entries) for cache in self._caches())
+
+    def _change(self, kind: Kind[T], key: str, old: T | None, new: T | None) -> None:
+        self.objects(kind).set(key, new)
+        if isinstance(new, Pod) and new.node_name and not new.finished:
+            self.place(new)
+        elif isinstance(old, Pod) and old.node_name:
+            self.lift(old.uid)
+        elif kind is NODE:
+            self.set_node(key, new if isinstance(new, Node) else None)
+        for observer in self.observers:
+            observer(kind, old, new)

@@ -1,0 +1,102 @@
+"""The rows that nodes occupy, and the columns of their resources."""
+
+import heapq
+from collections.abc import Mapping
+
+import numpy as np
+
+from pilotage.cluster.arrays import Ints, Mask
+from pilotage.cluster.node_info import NodeInfo
+from pilotage.model import Node, Pod
+from pilotage.model.quantity import MAX_AMOUNT
+
+# The names under which the padded requests, which only scoring reads, are kept.
+PADDED = {"cpu": "cpu (padded)", "memory": "memory (padded)"}
+
+
+class ResourceTable:
+    """A column for each resource. One that no node has takes no room."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, Ints] = {}
+        self._zeros: Ints = np.zeros(0, np.int64)
+
+    def __getitem__(self, resource: str) -> Ints:
+        return self.columns.get(resource, self._zeros)
+
+    def writable(self, resource: str) -> Ints:
+        if (column := self.columns.get(resource)) is None:
+            column = self.columns[resource] = self._zeros.copy()
+        return column
+
+    def grow(self, size: int) -> None:
+        self._zeros = np.zeros(size, np.int64)
+        self.columns = {name: _padded(old, size) for name, old in self.columns.items()}
+
+    def sweep(self) -> None:
+        self.columns = {name: column for name, column in self.columns.items() if column.any()}
+
+
+class Columns:
+    """Every column is `size` long. Rows that hold no node are zero, and are used again."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.infos: list[NodeInfo | None] = []
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.allocatable = ResourceTable()
+        self.requested = ResourceTable()
+        self._vacant: list[int] = []
+
+    def add_node(self, node: Node) -> NodeInfo:
+        if not self._vacant:
+            self._grow()
+        info = NodeInfo(node, heapq.heappop(self._vacant))
+        self.infos[info.row] = info
+        self.present[info.row] = True
+        self._offer(info.row, {}, node.allocatable)
+        return info
+
+    def change_node(self, info: NodeInfo, node: Node) -> None:
+        self._offer(info.row, info.allocatable, node.allocatable)
+        info.describe(node)
+
+    def remove_node(self, info: NodeInfo) -> None:
+        self._offer(info.row, info.allocatable, {})
+        self.infos[info.row] = None
+        self.present[info.row] = False
+        heapq.heappush(self._vacant, info.row)
+
+    def count(self, pod: Pod, info: NodeInfo, sign: int) -> None:
+        demand, row = pod.spec.demand, info.row
+        requested, column = info.requested, self.requested.writable
+        for resource, amount in demand.held.items():
+            if amount and resource != "pods":
+                total = requested[resource] = requested.get(resource, 0) + sign * amount
+                column(resource)[row] = min(total, MAX_AMOUNT)
+                if not total:
+                    del requested[resource]
+        column("pods")[row] = requested["pods"] = len(info.by_uid)
+        for resource, name in PADDED.items():
+            # The cap keeps the sum exact and reversible, far above any real node.
+            column(name)[row] += sign * min(demand.padded_held.get(resource, 0), 2**50)
+
+    def _offer(self, row: int, old: Mapping[str, int], new: Mapping[str, int]) -> None:
+        for resource in old:
+            self.allocatable.writable(resource)[row] = 0
+        for resource, amount in new.items():
+            # Just under the limit, so that a request which saturated fits nowhere.
+            self.allocatable.writable(resource)[row] = min(amount, MAX_AMOUNT - 1)
+
+    def _grow(self) -> None:
+        size = self.size + max(16, self.size // 8)
+        self._vacant = list(range(self.size, size))
+        self.infos += [None] * (size - self.size)
+        self.present = np.pad(self.present, (0, size - self.size))
+        self.allocatable.grow(size)
+        self.requested.grow(size)
+        self.size = size
+
+
+def _padded(column: Ints, size: int) -> Ints:
+    return np.pad(column, (0, size - len(column)))

@@ -1,0 +1,45 @@
+"""A node together with the pods on it."""
+
+from collections.abc import Collection, Mapping
+
+from pilotage.model import Node, Pod, Taint
+
+
+class NodeInfo:
+    """The pods include those that have a claim on the node, and none that have finished.
+
+    `requested` adds up what they hold, and counts them under `pods`. `row` is the node's place
+    in every column. `generation` changes whenever the node or its pods do.
+    """
+
+    __slots__ = (
+        *("allocatable", "annotations", "by_uid", "generation", "labels", "name", "node"),
+        *("pods", "requested", "row", "taints"),
+    )
+    node: Node
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    allocatable: Mapping[str, int]
+
+    def __init__(self, node: Node, row: int) -> None:
+        self.name = node.name
+        self.row = row
+        self.generation = 0
+        self.by_uid: dict[str, Pod] = {}
+        self.pods: Collection[Pod] = self.by_uid.values()
+        self.requested: dict[str, int] = {}
+        self.describe(node)
+
+    def describe(self, node: Node) -> None:
+        self.node = node
+        self.labels = node.labels
+        self.annotations = node.annotations
+        self.taints = node.taints
+        self.allocatable = node.allocatable
+
+    def free(self, resource: str) -> int:
+        return self.allocatable.get(resource, 0) - self.requested.get(resource, 0)
+
+    def __repr__(self) -> str:
+        return f"NodeInfo({self.name!r})"

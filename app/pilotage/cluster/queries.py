@@ -1,0 +1,163 @@
+"""The questions that plugins ask of the cluster."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import numpy as np
+import structlog
+
+from pilotage.cluster.arrays import Ints, Mask
+from pilotage.cluster.census import Census, PodQuery
+from pilotage.cluster.columns import Columns
+from pilotage.cluster.groups import Groups, satisfying
+from pilotage.cluster.idle import IdleCache
+from pilotage.cluster.layout import Layout
+from pilotage.cluster.node_info import NodeInfo
+from pilotage.cluster.nodes import Nodes
+from pilotage.cluster.store import Store
+from pilotage.cluster.tally import Holdings, Shelves, Tally
+from pilotage.model import POD, Kind, Node, Object, Pod, Selector, Taint
+from pilotage.model.selectors import NodeTerm, NodeTerms
+from pilotage.model.taints import untolerated
+from pilotage.model.workloads import BUDGET, NAMESPACE, Budget
+
+T = TypeVar("T", bound=Object)
+K = TypeVar("K", bound=Hashable)
+
+MAX_GROUPINGS = 512
+
+log = structlog.get_logger()
+_namespace_of = attrgetter("namespace")
+
+
+class ClusterView:
+    """The cluster, read only. A *column* has one value for each row: see `Nodes.pick`.
+
+    A column may be the live one, so use it at once and never write to it.
+    """
+
+    def __init__(self) -> None:
+        self._columns = Columns()
+        self._layout = Layout(self._columns, self._on_row)
+        self._census = Census(self._columns)
+        self._layout.counters.append(self._census.count)
+        self._groups: IdleCache[Hashable, Groups[Any]] = IdleCache(MAX_GROUPINGS)
+        self._tallies: dict[Hashable, Tally[Any]] = {}
+        self._stores: dict[Kind[Any], Store[Any]] = {}
+        self._size = 0
+        self.nodes: Mapping[str, NodeInfo] = self._layout.nodes
+        self.pods: Store[Pod] = self.objects(POD)
+        # Grows whenever a node is added, changed or removed, in a trial too.
+        self.nodes_version = 0
+
+    def objects(self, kind: Kind[T]) -> Store[T]:
+        """The objects of a kind, by key. Only kinds that a plugin declares are filled."""
+        if (store := self._stores.get(kind)) is None:
+            store = self._stores[kind] = Store()
+        return store
+
+    def all_nodes(self) -> Nodes:
+        return Nodes(self._columns, np.flatnonzero(self._columns.present))
+
+    def groups(self, name: Hashable, read: Callable[[Node], K | None]) -> Groups[K]:
+        """The nodes grouped by what `read` returns. One name must always mean one function."""
+        return self._groups.get(name, lambda: Groups(read, self.nodes.values(), self._size))
+
+    def label(self, key: str) -> Groups[str]:
+        return self.groups(("label", key), lambda node: node.labels.get(key))
+
+    def taints(self) -> Groups[tuple[Taint, ...]]:
+        return self.groups("taints", lambda node: node.taints or None)
+
+    def matching(self, selector: Selector) -> Mask:
+        """The column of the nodes whose labels match."""
+        mask = self._columns.present.copy()
+        for requirement in selector.requirements:
+            mask &= satisfying(self.label(requirement.key), requirement)
+        return mask
+
+    def matching_any(self, terms: Iterable[NodeTerm]) -> Mask:
+        """The column of the nodes that match one of the terms."""
+        found = np.zeros(self._size, np.bool_)
+        for term in terms:
+            if not term.empty:
+                mask = self.matching(term.labels)
+                for requirement in term.names:
+                    mask &= self.named(requirement.values) ^ (requirement.operator == "NotIn")
+                found |= mask
+        return found
+
+    def named(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(self._size, np.bool_)
+        mask[[self.nodes[name].row for name in names if name in self.nodes]] = True
+        return mask
+
+    def selected_by(self, pod: Pod) -> Mask:
+        """The column of the nodes that the pod's node selector and required affinity allow."""
+        mask = self.matching(pod.spec.node_selector)
+        terms: NodeTerms | None = pod.spec.node_affinity.required
+        return mask if terms is None else mask & self.matching_any(terms)
+
+    def repelling(self, pod: Pod) -> Mask:
+        """The column of the nodes that have a taint which keeps the pod away."""
+        groups, tolerations = self.taints(), pod.spec.tolerations
+        table = groups.table(lambda taints: len(untolerated(taints, tolerations))) > 0
+        return table.take(groups.codes)
+
+    def count_pods(self, query: PodQuery) -> Ints:
+        """The column of how many pods match on each node."""
+        return self._census.column(query)
+
+    def tally(self, holdings: Holdings[K], shelves: Shelves[K] | None = None) -> Tally[K]:
+        """Start keeping sums of what pods hold. Call it once, when the plugin is made."""
+        if (known := self._tallies.get(holdings)) is not None:
+            return known
+        tally = self._tallies[holdings] = Tally(self._columns, holdings, shelves)
+
+        def count(pod: Pod, node: NodeInfo, sign: int) -> None:
+            try:
+                tally.count(pod, node, sign)
+            except Exception as error:  # A plugin's mistake must not leave the cache half changed.
+                log.error("tally failed", tally=repr(holdings), pod=pod.key, error=repr(error))
+
+        self._add_counter(count)
+        return tally
+
+    def namespace_labels(self, name: str) -> Mapping[str, str]:
+        namespace = self.objects(NAMESPACE).get(name)
+        return {"kubernetes.io/metadata.name": name, **(namespace.labels if namespace else {})}
+
+    def namespaces(self, selector: Selector) -> Collection[str]:
+        """The namespaces that match, among those with a pod on a node."""
+        names = self._census.namespaces
+        return [name for name in names if selector.matches(self.namespace_labels(name))]
+
+    def budgets(self, pod: Pod) -> list[Budget]:
+        """The disruption budgets that this pod's removal would count against."""
+        budgets = self.objects(BUDGET).having(_namespace_of, pod.namespace)
+        return [budget for budget in budgets if budget.covers(pod)]
+
+    def _add_counter(self, count: Callable[[Pod, NodeInfo, int], None]) -> None:
+        self._layout.counters.append(count)
+        for node in self.nodes.values():
+            for pod in node.pods:
+                count(pod, node, 1)
+
+    def _on_row(self, row: int, node: Node | None) -> None:
+        self.nodes_version += 1
+        if self._size != self._columns.size:
+            self._size = self._columns.size
+            for cache in self._caches():
+                cache.clear()
+        for name, groups in list(self._groups.entries.items()):
+            try:
+                groups.update(row, node)
+            except Exception:  # The plugin meets its own mistake when it next asks for the groups.
+                self._groups.drop(name)
+            if len(groups.values) > 2 * self._size:
+                self._groups.drop(name)
+
+    def _caches(self) -> list[IdleCache[Any, Any]]:
+        tallies = (tally.cache for tally in self._tallies.values())
+        return [self._groups, self._census.counts, self._census.by_label, *tallies]
