@@ -1,0 +1,99 @@
+"""The base class of plugins, and the decorators that make one from a function."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from pilotage.cluster import ClusterView, NodeInfo
+from pilotage.framework.api import Api
+from pilotage.framework.verdicts import Permission, Reject
+from pilotage.model import Kind, Pod
+
+
+class Arguments(BaseModel):
+    """A base for `Args` whose fields are snake_case in Python and camelCase in the policy."""
+
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What the engine gives to the plugins of one profile."""
+
+    cluster: ClusterView
+    api: Api
+    now: Callable[[], float]
+    changed: Callable[[], None]
+    counted: set[str]
+
+
+class Plugin:
+    """Define the methods for the extension points that the rule needs: see `points.HOOKS`.
+
+    `args`, `cluster` and `api` are set before `__init__`, which takes no arguments.
+    """
+
+    # The name in policies. It defaults to the name of the class.
+    name: ClassVar[str]
+    Args: ClassVar[type[BaseModel]] = Arguments
+    # Kinds to watch, beyond pods and nodes.
+    kinds: Collection[Kind[Any]] = ()
+    # Rights needed, beyond reading `kinds`.
+    permissions: Collection[Permission] = ()
+    # Extended resources that this plugin counts, in place of NodeResourcesFit.
+    resources: Collection[str] = ()
+    # Run the filter again in /bind. For limits that must hold exactly.
+    recheck: bool = False
+    # The scores are 0-100 already, and are not to be scaled.
+    normalized: bool = False
+    # The pause between two calls of `refresh`.
+    refresh_seconds: float = 60
+
+    args: Any
+    cluster: ClusterView
+    api: Api
+    _host: Host
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    @classmethod
+    def create(cls, args: BaseModel, host: Host) -> Self:
+        plugin = cls.__new__(cls)
+        plugin.args, plugin.cluster, plugin.api, plugin._host = args, host.cluster, host.api, host
+        cls.__init__(plugin)
+        return plugin
+
+    def now(self) -> float:
+        """Seconds since the epoch. In a simulation this is simulated time."""
+        return self._host.now()
+
+    def changed(self) -> None:
+        """Say that outside data has changed, so that waiting pods are judged again."""
+        self._host.changed()
+
+    @property
+    def counted_resources(self) -> Collection[str]:
+        """The `resources` of all the plugins in this profile."""
+        return self._host.counted
+
+
+def filter_plugin(function: Callable[[Pod, NodeInfo], Reject | None]) -> type[Plugin]:
+    """Make a filter from a function. `no_fridays` is enabled as `NoFridays`."""
+    return _from_function("filter", function)
+
+
+def score_plugin(function: Callable[[Pod, NodeInfo], float]) -> type[Plugin]:
+    """Make a score from a function. `fewest_pods` is enabled as `FewestPods`."""
+    return _from_function("score", function)
+
+
+def _from_function(hook: str, function: Callable[..., object]) -> type[Plugin]:
+    name = "".join(word[:1].upper() + word[1:] for word in function.__name__.split("_"))
+    body = {hook: staticmethod(function), "__doc__": function.__doc__}
+    return type(name, (Plugin,), {**body, "__module__": function.__module__})

@@ -1,0 +1,39 @@
+"""The extension points, and the methods through which a plugin takes part in each."""
+
+from pilotage.framework.plugin import Plugin
+
+# By the point's key in a profile. docs/plugins.md gives each method's signature.
+POINTS = {
+    "preEnqueue": (),
+    "queueSort": ("queue_key",),
+    "preFilter": ("pre_filter",),
+    "filter": ("filter", "filter_nodes"),
+    "postFilter": ("post_filter", "protects"),
+    "preScore": ("pre_score",),
+    "score": ("score", "score_nodes"),
+    "reserve": ("assign", "reserve", "unreserve"),
+    "permit": ("permit", "gang"),
+    "preBind": ("pre_bind",),
+    "bind": ("bind",),
+    "postBind": ("post_bind",),
+}
+# These run wherever the plugin is enabled.
+OTHER_HOOKS = (
+    *("normalize_score", "decides", "gang_name", "add_pod", "remove_pod", "refresh", "on_event"),
+    *("fixes", "notes", "gauges", "bound_objects"),
+    *("findings", "devices", "node_usage", "pod_usage"),
+)
+HOOKS = (*(hook for hooks in POINTS.values() for hook in hooks), *OTHER_HOOKS)
+# The hooks that may wait. All others are part of a decision, which runs to its end in one go.
+MAY_BE_ASYNC = frozenset(
+    {"post_filter", "unreserve", "permit", "pre_bind", "bind", "post_bind", "refresh", "on_event"}
+)
+
+
+def hooks_of(plugin: type[Plugin]) -> list[str]:
+    return [hook for hook in HOOKS if callable(getattr(plugin, hook, None))]
+
+
+def points_of(plugin: type[Plugin]) -> list[str]:
+    hooks = hooks_of(plugin)
+    return [point for point, names in POINTS.items() if any(name in hooks for name in names)]

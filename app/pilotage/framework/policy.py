@@ -1,0 +1,68 @@
+"""A policy that has been read, checked and resolved against the plugins at hand."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pilotage.files.objects import read_document
+from pilotage.framework import upstream
+from pilotage.framework.plugin import Plugin
+from pilotage.framework.policy_file import Mode, PolicyFile, ProfileEntry
+from pilotage.framework.profile import Profile, resolve_profile
+from pilotage.framework.registry import Registry
+from pilotage.framework.validation import validated
+from pilotage.model import BadInput, Json
+from pilotage.model.errors import did_you_mean
+
+
+@dataclass(frozen=True)
+class Policy:
+    source: PolicyFile
+    profiles: tuple[Profile, ...]
+    registry: Registry
+
+    @property
+    def mode(self) -> Mode:
+        return self.source.mode
+
+
+def load_policy(path: Path | None) -> Policy:
+    """The policy in a file, or the default one."""
+    if path is None:
+        return parse_policy({})
+    raw = read_document(path)
+    try:
+        return parse_policy(raw, path.parent)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def parse_policy(raw: Json, folder: Path = Path(), plugins: Iterable[type[Plugin]] = ()) -> Policy:
+    source = validated(PolicyFile, raw)
+    registry = Registry()
+    for plugin in plugins:
+        registry.add(plugin)
+    for i, name in enumerate(source.load):
+        try:
+            registry.load_file(folder / name)
+        except (BadInput, OSError) as error:
+            raise BadInput(f"load[{i}]: {error}") from None
+
+    profiles: list[Profile] = []
+    for i, entry in enumerate(source.profiles or [ProfileEntry()]):
+        if any(other.name == entry.scheduler_name for other in profiles):
+            raise BadInput(f"profiles[{i}].schedulerName: {entry.scheduler_name} is used twice")
+        profiles.append(resolve_profile(entry, registry, f"profiles[{i}]"))
+    _check_take_over(source)
+    return Policy(source, tuple(profiles), registry)
+
+
+def _check_take_over(source: PolicyFile) -> None:
+    if source.take_over and source.mode == "advise":
+        raise BadInput("takeOver: needs `mode: decide`, where Pilotage's choice is final")
+    for i, name in enumerate(source.take_over):
+        if name in upstream.DEFAULT_PROFILE and name not in upstream.MAY_TAKE_OVER:
+            raise BadInput(f"takeOver[{i}]: kube-scheduler must go on running {name}")
+        if name not in upstream.MAY_TAKE_OVER:
+            hint = did_you_mean(name, upstream.MAY_TAKE_OVER)
+            raise BadInput(f"takeOver[{i}]: kube-scheduler has no plugin {name!r}.{hint}")

@@ -1,0 +1,145 @@
+"""Which plugins a profile runs at each point, by kube-scheduler's rules for merging them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from pilotage.framework import upstream
+from pilotage.framework.plugin import Plugin
+from pilotage.framework.points import POINTS, points_of
+from pilotage.framework.policy_file import PluginEntry, PluginSet, ProfileEntry
+from pilotage.framework.registry import Registry, describe
+from pilotage.framework.validation import validated
+from pilotage.model import BadInput
+from pilotage.model.errors import did_you_mean
+
+DEFAULTS = {**upstream.DEFAULT_PROFILE, "Coscheduling": 1}
+DEFAULT_TIMEOUT = 1.0
+
+
+@dataclass(frozen=True)
+class Enabled:
+    """A plugin, as one profile has set it up."""
+
+    name: str
+    plugin: type[Plugin]
+    args: BaseModel
+    weight: int
+    skip_on_error: bool
+    timeout_seconds: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`points` lists the names of the plugins at each extension point, in order."""
+
+    name: str
+    plugins: dict[str, Enabled]
+    points: dict[str, list[str]]
+    preempts: bool
+    source: ProfileEntry = field(repr=False)
+
+
+def resolve_profile(entry: ProfileEntry, registry: Registry, path: str) -> Profile:
+    sets = entry.plugins.by_point()
+    known = {*registry.names, *upstream.LEFT_TO_SCHEDULER}
+    for point, plugin_set in sets.items():
+        _check_set(plugin_set, point, known, registry, f"{path}.plugins.{point}")
+    everywhere = _with_defaults(sets["multiPoint"])
+    listed = {point: _at_point(sets[point], everywhere) for point in POINTS}
+    running = [name for name in everywhere if name not in upstream.LEFT_TO_SCHEDULER]
+    running += (each.name for point in POINTS for each in sets[point].enabled)
+    classes = {name: registry.get(name) for name in running if name in registry.names}
+    args = _arguments(entry, known, registry, f"{path}.pluginConfig")
+
+    plugins = {}
+    for name, plugin in classes.items():
+        # What stands at `score` wins, then any other point, then `multiPoint`.
+        mentions = [e for p in ("score", *POINTS) for e in sets[p].enabled if e.name == name]
+        mentions += [everywhere[name]] if name in everywhere else []
+        weighed = listed["score"].get(name)
+        if name not in args:
+            args[name] = _parse_args(plugin, {}, f"{path}.pluginConfig[name={name}].args")
+        plugins[name] = Enabled(
+            name,
+            plugin,
+            args[name],
+            weight=(weighed and weighed.weight) or 1,
+            skip_on_error=next((e.on_error for e in mentions if e.on_error), None) == "skip",
+            timeout_seconds=next(
+                (e.timeout_seconds for e in mentions if e.timeout_seconds), DEFAULT_TIMEOUT
+            ),
+        )
+    points = {
+        point: [name for name in names if name in classes and point in points_of(classes[name])]
+        for point, names in listed.items()
+    }
+    preempts = upstream.PREEMPTION in listed["postFilter"]
+    return Profile(entry.scheduler_name, plugins, points, preempts, entry)
+
+
+def _with_defaults(custom: PluginSet) -> dict[str, PluginEntry]:
+    disabled = {each.name for each in custom.disabled}
+    defaults = {
+        name: PluginEntry(name=name, weight=weight)
+        for name, weight in DEFAULTS.items()
+        if not disabled & {name, "*"}
+    }
+    return defaults | {each.name: each for each in custom.enabled}
+
+
+def _at_point(own: PluginSet, everywhere: dict[str, PluginEntry]) -> dict[str, PluginEntry]:
+    """Entries that override `multiPoint` come first, then `multiPoint`, then the point's own."""
+    enabled = {each.name: each for each in own.enabled}
+    disabled = {each.name for each in own.disabled}
+    inherited = {name: each for name, each in everywhere.items() if not disabled & {name, "*"}}
+    return {name: each for name, each in enabled.items() if name in inherited} | inherited | enabled
+
+
+def _check_set(
+    plugin_set: PluginSet, point: str, known: Collection[str], registry: Registry, path: str
+) -> None:
+    for i, each in enumerate(plugin_set.disabled):
+        if each.name != "*":
+            _check_name(each.name, known, f"{path}.disabled[{i}].name")
+    for i, each in enumerate(plugin_set.enabled):
+        where = f"{path}.enabled[{i}].name"
+        _check_name(each.name, known, where)
+        if any(other.name == each.name for other in plugin_set.enabled[:i]):
+            raise BadInput(f"{where}: {each.name} is listed twice")
+        if point in ("filter", "score") and each.name not in upstream.DEFAULT_PROFILE:
+            offered = points_of(registry.get(each.name))
+            if point not in offered:
+                elsewhere = ", ".join([*offered, "multiPoint"])
+                raise BadInput(f"{where}: {each.name} has no {point}. Enable it at: {elsewhere}.")
+
+
+def _check_name(name: str, known: Collection[str], path: str) -> None:
+    if name not in known:
+        raise BadInput(f"{path}: there is no plugin {name!r}.{did_you_mean(name, known)}")
+
+
+def _arguments(
+    entry: ProfileEntry, known: Collection[str], registry: Registry, path: str
+) -> dict[str, BaseModel]:
+    parsed: dict[str, BaseModel] = {}
+    for i, config in enumerate(entry.plugin_config):
+        _check_name(config.name, known, f"{path}[{i}].name")
+        if any(other.name == config.name for other in entry.plugin_config[:i]):
+            raise BadInput(f"{path}[{i}].name: {config.name} is configured twice")
+        if config.name not in upstream.LEFT_TO_SCHEDULER:
+            plugin = registry.get(config.name)
+            parsed[config.name] = _parse_args(plugin, config.args, f"{path}[{i}].args")
+    return parsed
+
+
+def _parse_args(plugin: type[Plugin], raw: dict[str, object], path: str) -> BaseModel:
+    if raw.get("kind") == f"{plugin.name}Args":
+        raw = {key: value for key, value in raw.items() if key not in ("apiVersion", "kind")}
+    try:
+        return validated(plugin.Args, raw, path)
+    except BadInput:
+        raise
+    except Exception as error:
+        raise BadInput(f"{path}: {plugin.name}.Args failed: {describe(error)}") from None

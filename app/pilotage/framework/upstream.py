@@ -1,0 +1,40 @@
+"""kube-scheduler 1.34's own plugins, as its configuration names them."""
+
+# In the order of its default profile, with their score weights.
+DEFAULT_PROFILE = {
+    "SchedulingGates": 1,
+    "PrioritySort": 1,
+    "NodeUnschedulable": 1,
+    "NodeName": 1,
+    "TaintToleration": 3,
+    "NodeAffinity": 2,
+    "NodePorts": 1,
+    "NodeResourcesFit": 1,
+    "VolumeRestrictions": 1,
+    "NodeVolumeLimits": 1,
+    "VolumeBinding": 1,
+    "VolumeZone": 1,
+    "PodTopologySpread": 2,
+    "InterPodAffinity": 2,
+    "DynamicResources": 1,
+    "DefaultPreemption": 1,
+    "NodeResourcesBalancedAllocation": 1,
+    "ImageLocality": 1,
+    "DefaultBinder": 1,
+}
+PREEMPTION = "DefaultPreemption"
+RESOURCE_FIT = "NodeResourcesFit"
+# A policy may name these, and Pilotage passes them on without running them.
+LEFT_TO_SCHEDULER = frozenset({"DynamicResources", PREEMPTION, "DefaultBinder"})
+# kube-scheduler does not start without one plugin at each of these points.
+INDISPENSABLE = {"queueSort": "PrioritySort", "bind": "DefaultBinder"}
+# The rest do more in kube-scheduler than to judge nodes.
+MAY_TAKE_OVER = (
+    frozenset(DEFAULT_PROFILE)
+    - LEFT_TO_SCHEDULER
+    - {
+        "SchedulingGates",
+        "PrioritySort",
+        "VolumeBinding",
+    }
+)

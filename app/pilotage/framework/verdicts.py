@@ -1,0 +1,83 @@
+"""What a plugin answers. Verdicts are values: an exception is a bug."""
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Final
+
+from pilotage.cluster import Mask, NodeInfo
+from pilotage.model import Node, Pod
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    """A no.
+
+    `text` goes into the pod's condition. Keep figures that move out of it, because every new
+    text makes kube-scheduler try the pod again: they belong in `detail`, which `explain` shows.
+    `unresolvable` says that no preemption could mend it.
+    """
+
+    text: str
+    _: KW_ONLY
+    detail: str = ""
+    unresolvable: bool = False
+
+
+@dataclass(slots=True)
+class Rejection:
+    """A no for the nodes in `mask`, from `filter_nodes`.
+
+    `detail` is only called when someone asks for an explanation. An `early` rejection is reported
+    before those of other plugins, as kube-scheduler does for nodes that it rules out by name.
+    """
+
+    mask: Mask
+    text: str
+    _: KW_ONLY
+    detail: Callable[[NodeInfo], str] | None = None
+    unresolvable: bool = False
+    early: bool = False
+
+
+class Skip(enum.Enum):
+    SKIP = "skip"
+
+
+# From `pre_filter` or `pre_score`: the plugin has nothing to say about this pod.
+SKIP: Final = Skip.SKIP
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    """A change that might let a pod fit: another form of the pod, or of some nodes.
+
+    `explain` tries it, and shows it only if the pod then fits.
+    """
+
+    text: str
+    _: KW_ONLY
+    pod: Pod | None = None
+    nodes: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    """Pods that start only when `size` of them can. `topology` is a node label that they share."""
+
+    size: int
+    _: KW_ONLY
+    timeout_seconds: float = 60
+    topology: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Permission:
+    """A right that a plugin needs, beyond reading its `kinds`. The core API's group is ""."""
+
+    group: str
+    resource: str
+    verbs: tuple[str, ...] = field(default=("get", "list"))
+
+
+Annotations = Mapping[str, str]

@@ -1,0 +1,122 @@
+"""Coscheduling."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from pydantic import Field
+
+from pilotage.framework import Arguments, Gang, Plugin, Pod, Reject
+from pilotage.model import BadInput, Fields, Kind, Meta, Object
+
+V = TypeVar("V", int, str)
+
+TOPOLOGY = "pilotage/gang-topology"
+_KOORDINATOR = "gang.scheduling.koordinator.sh/"
+_LIGHT = ("pod-group.scheduling.sigs.k8s.io/", "pod-group.scheduling.x-k8s.io/")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)(ns|us|µs|ms|s|m|h)"
+
+
+@dataclass(frozen=True, slots=True)
+class PodGroup(Object):
+    size: int
+    timeout: int
+
+
+def _pod_group(meta: Meta, fields: Fields) -> PodGroup:
+    spec = fields.child("spec")
+    return PodGroup(*meta, spec.integer("minMember"), spec.integer("scheduleTimeoutSeconds"))
+
+
+def _kind(api_version: str) -> Kind[PodGroup]:
+    saved = ("spec.minMember", "spec.scheduleTimeoutSeconds")
+    return Kind(api_version, "PodGroup", "podgroups", _pod_group, saved, optional=True)
+
+
+POD_GROUP = _kind("scheduling.x-k8s.io/v1alpha1")
+VOLCANO_GROUP = _kind("scheduling.volcano.sh/v1beta1")
+
+
+class Form(NamedTuple):
+    """A way to say which gang a pod is in, and the PodGroup that may give its size."""
+
+    key: str
+    in_labels: bool
+    kind: Kind[PodGroup]
+
+    def name(self, pod: Pod) -> str | None:
+        return (pod.labels if self.in_labels else pod.annotations).get(self.key)
+
+
+_FORMS = (
+    Form("scheduling.x-k8s.io/pod-group", True, POD_GROUP),
+    *(Form(f"{prefix}name", True, POD_GROUP) for prefix in _LIGHT),
+    Form(f"{_KOORDINATOR}name", False, POD_GROUP),
+    Form("scheduling.k8s.io/group-name", False, VOLCANO_GROUP),
+    Form("scheduling.volcano.sh/group-name", False, VOLCANO_GROUP),
+)
+_SIZE_KEYS = tuple(f"{prefix}min-available" for prefix in (*_LIGHT, _KOORDINATOR))
+_KEYS = frozenset(form.key for form in _FORMS)
+
+
+class Coscheduling(Plugin):
+    """Starts a gang of pods whole or not at all."""
+
+    class Args(Arguments):
+        permit_waiting_time_seconds: float = Field(60, gt=0, le=600)
+
+    args: Args
+    kinds = (POD_GROUP, VOLCANO_GROUP)
+
+    def gang_name(self, pod: Pod) -> str | None:
+        if (
+            _KEYS.isdisjoint(pod.labels) and _KEYS.isdisjoint(pod.annotations)
+        ) or pod.spec.native_gang:
+            return None
+        return next(filter(None, (form.name(pod) for form in _FORMS)), None)
+
+    def gang(self, pod: Pod, members: Collection[Pod]) -> Gang | Reject:
+        form = next(form for form in _FORMS if form.name(pod))
+        group = self.cluster.objects(form.kind).get(f"{pod.namespace}/{form.name(pod)}")
+        marks = [
+            {**labels, **notes} for labels, notes in {(m.labels, m.annotations) for m in members}
+        ]
+        try:
+            sizes = {_size(key, mark[key]) for mark in marks for key in _SIZE_KEYS if key in mark}
+            size = _agreed("size", sizes) or (group and max(group.size, 1))
+            if not size:
+                raise BadInput(f"there is no PodGroup {form.name(pod)} ({form.kind.group})")
+            topologies = {mark[TOPOLOGY].strip() for mark in marks if TOPOLOGY in mark}
+            if group and TOPOLOGY in group.annotations:
+                topologies.add(group.annotations[TOPOLOGY].strip())
+            timeout = max(map(_waiting_time, marks)) or (group and max(group.timeout, 0))
+            return Gang(
+                size,
+                timeout_seconds=timeout or self.args.permit_waiting_time_seconds,
+                topology=_agreed(TOPOLOGY, topologies) or "",
+            )
+        except BadInput as error:
+            return Reject(str(error), unresolvable=True)
+
+
+def _size(key: str, text: str) -> int:
+    if not re.fullmatch(r"\+?0*[1-9][0-9]{0,8}", text.strip()):
+        raise BadInput(f"{key} must be a whole number above 0, not {text[:63]!r}")
+    return int(text)
+
+
+def _agreed(what: str, values: set[V]) -> V | None:
+    if len(values) > 1:
+        raise BadInput(f"members disagree about its {what}: {', '.join(map(str, sorted(values)))}")
+    return next(iter(values), None)
+
+
+def _waiting_time(mark: Mapping[str, str]) -> float:
+    """A Go duration, such as 1m30s, in seconds. It is 0 where none is given."""
+    key = f"{_KOORDINATOR}waiting-time"
+    text = mark.get(key, "").strip()
+    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART}){{0,8}}", text):
+        raise BadInput(f"{key} must be a duration such as 90s, not {text[:63]!r}")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))

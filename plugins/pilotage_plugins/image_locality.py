@@ -1,0 +1,38 @@
+"""ImageLocality."""
+
+import numpy as np
+
+from pilotage.framework import Ints, Nodes, Plugin, Pod
+
+# Images that add up to less than the first count for nothing, and the second, for each
+# container, earns the full score.
+_SMALLEST = 23 * 2**20
+_LARGEST = 1000 * 2**20
+
+
+class ImageLocality(Plugin):
+    """Prefers nodes that have the pod's images, the more so the more nodes have them."""
+
+    normalized = True
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Ints:
+        containers = pod.spec.containers
+        present = [
+            found for each in containers if (found := self._worth(each.image, nodes)) is not None
+        ]
+        if not present:
+            return np.zeros(len(nodes), np.int64)
+        largest = _LARGEST * len(containers)
+        total: Ints = np.clip(sum(present), _SMALLEST, largest)
+        return 100 * (total - _SMALLEST) // (largest - _SMALLEST)
+
+    def _worth(self, image: str, nodes: Nodes) -> Ints | None:
+        name = image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
+        sizes = self.cluster.groups(("image", name), lambda node: node.images.get(name))
+        if len(sizes.values) == 1:
+            return None
+        has_it = sizes.codes > 0
+        # Where nodes disagree about the size, kube-scheduler keeps the first that it saw.
+        size = sizes.values[sizes.codes[has_it.argmax()]] or 0
+        share = np.count_nonzero(has_it) / len(self.cluster.nodes)
+        return nodes.pick(has_it) * min(int(size * share), 2**50)

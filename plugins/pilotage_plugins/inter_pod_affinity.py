@@ -1,0 +1,204 @@
+"""InterPodAffinity."""
+
+from collections.abc import Hashable, Iterator
+from functools import partial, reduce
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from pilotage.framework import (
+    SKIP,
+    Arguments,
+    Fix,
+    Floats,
+    Ints,
+    Mask,
+    NodeInfo,
+    Nodes,
+    Plugin,
+    Pod,
+    PodQuery,
+    Rejection,
+    Skip,
+)
+from pilotage.model import Selector
+from pilotage.model.affinity import PodTerm
+from pilotage.model.selectors import NOTHING
+from pilotage.model.workloads import NAMESPACE
+from pilotage_plugins.shared.wording import label_of, pods_in_domain
+
+
+class Held(NamedTuple):
+    """A term that a pod on a node has."""
+
+    role: Literal["near", "apart", "preferred"]
+    term: PodTerm
+    weight: int = 0
+
+
+def _terms(pod: Pod) -> list[tuple[Held, int]]:
+    near, apart, preferred = pod.spec.pod_affinity
+    if not (near or apart or preferred):
+        return []
+    return [
+        *((Held("near", term), 1) for term in near),
+        *((Held("apart", term), 1) for term in apart),
+        *((Held("preferred", term, weight), 1) for term, weight in preferred),
+    ]
+
+
+def _shelves(held: Held) -> list[Hashable]:
+    return [(held.role == "apart", anchor) for anchor in held.term.selector.anchors()]
+
+
+class InterPodAffinity(Plugin):
+    """Places a pod near other pods or away from them, by its own terms and by theirs."""
+
+    class Args(Arguments):
+        hard_pod_affinity_weight: int = Field(1, ge=0, le=100)
+        ignore_preferred_terms_of_existing_pods: bool = False
+
+    args: Args
+    kinds = (NAMESPACE,)
+    normalized = True
+
+    def __init__(self) -> None:
+        self._held = self.cluster.tally(_terms, _shelves)
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
+        near, apart, _ = pod.spec.pod_affinity
+        repellers = self._aimed_at(pod, apart=True)
+        if not (near or apart or repellers):
+            return
+        # kube-scheduler gives a node the first of these three reasons only.
+        left = np.ones(len(nodes), np.bool_)
+        if near:
+            left = self._accompanied(pod, nodes)
+            yield Rejection(
+                ~left,
+                "node(s) didn't match pod affinity rules",
+                detail=partial(_lacking, near),
+                unresolvable=True,
+            )
+        for term in apart:
+            query = self._query(term)
+            crowded = self._in_domain(self.cluster.count_pods(query), term, nodes) > 0
+            text = "node(s) didn't match pod anti-affinity rules"
+            yield Rejection(left & crowded, text, detail=partial(self._avoided, query, term))
+            left = left & ~crowded
+        for held in repellers:
+            repelled = self._in_domain(self._held.column(held), held.term, nodes) > 0
+            text = "node(s) didn't satisfy existing pods anti-affinity rules"
+            yield Rejection(left & repelled, text, detail=partial(self._repeller, held))
+            left = left & ~repelled
+
+    def pre_score(self, pod: Pod, _nodes: Nodes) -> dict[str, Ints] | Skip:
+        """By topology key, the column of what each node's pods are worth to this one."""
+        own = pod.spec.pod_affinity.preferred
+        if self.args.ignore_preferred_terms_of_existing_pods and not own:
+            return SKIP
+        hard = self.args.hard_pod_affinity_weight
+        parts = [(term, w, self.cluster.count_pods(self._query(term))) for term, w in own] + [
+            (held.term, hard if held.role == "near" else held.weight, self._held.column(held))
+            for held in self._aimed_at(pod, apart=False)
+        ]
+        worth: dict[str, Ints] = {}
+        for term, weight, pods in parts:
+            key = term.topology_key
+            if weight and np.logical_and(pods, self.cluster.label(key).codes).any():
+                worth[key] = worth[key] + weight * pods if key in worth else weight * pods
+        return worth or SKIP
+
+    def score_nodes(self, _pod: Pod, nodes: Nodes, worth: dict[str, Ints]) -> Floats:
+        total = np.sum([self._by_domain(column, key, nodes) for key, column in worth.items()], 0)
+        lowest = total.min()
+        scores: Floats = np.floor(100 * ((total - lowest) / max(total.max() - lowest, 1)))
+        return scores
+
+    def fixes(self, pod: Pod, _nodes: Nodes) -> Iterator[Fix]:
+        rules = pod.spec.pod_affinity
+        for term in rules.near:
+            loosened = rules._replace(near=tuple(each for each in rules.near if each != term))
+            yield Fix(f"drop the pod affinity to {term}", pod=pod.with_spec(pod_affinity=loosened))
+        for term in rules.apart:
+            loosened = rules._replace(apart=tuple(each for each in rules.apart if each != term))
+            text = f"drop the pod anti-affinity to {term}"
+            yield Fix(text, pod=pod.with_spec(pod_affinity=loosened))
+
+    def _aimed_at(self, pod: Pod, apart: bool) -> list[Held]:
+        """The terms of pods on nodes that match this pod."""
+        if not self._held.keys:
+            return []
+        return [
+            held
+            for anchor in (None, *pod.labels.items())
+            for held in self._held.shelf((apart, anchor))
+            if self._matches(held.term, pod)
+        ]
+
+    def _matches(self, term: PodTerm, pod: Pod, own: bool = False) -> bool:
+        return term.selector.matches(pod.labels) and (
+            pod.namespace in term.namespaces
+            or (own and term.namespace_selector.matches({}))
+            or term.namespace_selector.matches(self.cluster.namespace_labels(pod.namespace))
+        )
+
+    def _query(self, term: PodTerm) -> PodQuery:
+        if term.namespace_selector == NOTHING:
+            return PodQuery(term.selector, term.namespaces)
+        # kube-scheduler 1.34 also tries the incoming pod's namespace selectors on an empty set of
+        # labels, so one that only excludes (NotIn, DoesNotExist) matches every namespace.
+        if term.namespace_selector.matches({}):
+            return PodQuery(term.selector, None)
+        selected = self.cluster.namespaces(term.namespace_selector)
+        return PodQuery(term.selector, term.namespaces.union(selected))
+
+    def _accompanied(self, pod: Pod, nodes: Nodes) -> Mask:
+        """Only a pod that matches all of the terms counts, for each of them."""
+        terms = pod.spec.pod_affinity.near
+        queries = [self._query(term) for term in terms]
+        limits = [query.namespaces for query in queries if query.namespaces is not None]
+        selector = reduce(Selector.also, (query.selector for query in queries))
+        pods = self.cluster.count_pods(
+            PodQuery(selector, frozenset.intersection(*limits) if limits else None)
+        )
+        columns = [self.cluster.label(term.topology_key).codes for term in terms]
+        none_yet = not any(np.logical_and(pods, codes).any() for codes in columns)
+        if none_yet and all(self._matches(term, pod, own=True) for term in terms):
+            # The first of a group that keeps to itself may start anywhere.
+            fits = [nodes.pick(codes) > 0 for codes in columns]
+        else:
+            fits = [self._in_domain(pods, term, nodes) > 0 for term in terms]
+        return reduce(np.logical_and, fits)
+
+    def _in_domain(self, column: Ints, term: PodTerm, nodes: Nodes) -> Ints:
+        return self._by_domain(column, term.topology_key, nodes)
+
+    def _by_domain(self, column: Ints, key: str, nodes: Nodes) -> Ints:
+        groups = self.cluster.label(key)
+        totals = groups.totals(column)
+        totals[0] = 0
+        return totals.take(nodes.pick(groups.codes))
+
+    def _avoided(self, query: PodQuery, term: PodTerm, node: NodeInfo) -> str:
+        others = pods_in_domain(self.cluster, query, node, term.topology_key)
+        return f"it avoids {term.selector}, and {label_of(node, term.topology_key)} has {others}"
+
+    def _repeller(self, held: Held, node: NodeInfo) -> str:
+        key, nodes = held.term.topology_key, self.cluster.all_nodes()
+        codes = self.cluster.label(key).codes
+        holders = nodes.where(
+            nodes.pick((codes == codes[node.row]) & (self._held.column(held) > 0))
+        )
+        other = min(pod.key for pod in holders[0].pods if held.term in pod.spec.pod_affinity.apart)
+        return f"{other} keeps pods with {held.term.selector} out of {label_of(node, key)}"
+
+
+def _lacking(terms: tuple[PodTerm, ...], node: NodeInfo) -> str:
+    return "; ".join(
+        f"needs a pod with {term.selector} in {label_of(node, term.topology_key)}"
+        if term.topology_key in node.labels
+        else f"the node has no {term.topology_key} label"
+        for term in terms
+    )

@@ -1,0 +1,48 @@
+"""NodePorts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pilotage.framework import Fix, NodeInfo, Nodes, Plugin, Pod, Rejection
+from pilotage.model.pod_spec import HostPort
+
+
+def _ports(pod: Pod) -> list[tuple[HostPort, int]]:
+    return [(port, 1) for port in pod.spec.host_ports]
+
+
+class NodePorts(Plugin):
+    """Keeps a pod off nodes where one of its host ports is taken."""
+
+    recheck = True
+
+    def __init__(self) -> None:
+        self._taken = self.cluster.tally(_ports, shelves=lambda port: [port.port])
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
+        if not pod.spec.host_ports:
+            return
+        clashing = np.zeros(len(nodes), np.bool_)
+        for wanted in pod.spec.host_ports:
+            for taken in filter(wanted.clashes, self._taken.shelf(wanted.port)):
+                clashing |= nodes.pick(self._taken.column(taken)) > 0
+        yield Rejection(
+            clashing,
+            "node(s) didn't have free ports for the requested pod ports",
+            detail=lambda node: _holders(pod, node),
+        )
+
+    def fixes(self, pod: Pod, _nodes: Nodes) -> Iterator[Fix]:
+        for dropped in pod.spec.host_ports:
+            rest = tuple(port for port in pod.spec.host_ports if port != dropped)
+            yield Fix(f"drop the host port {dropped}", pod=pod.with_spec(host_ports=rest))
+
+
+def _holders(pod: Pod, node: NodeInfo) -> str:
+    return ", ".join(
+        f"{wanted} is taken by {other.key}"
+        for wanted in pod.spec.host_ports
+        for other in node.pods
+        if any(map(wanted.clashes, other.spec.host_ports))
+    )

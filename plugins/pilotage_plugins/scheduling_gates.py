@@ -1,0 +1,16 @@
+"""SchedulingGates."""
+
+from pilotage.framework import Plugin, Pod, Reject
+
+
+class SchedulingGates(Plugin):
+    """Holds back a pod that has scheduling gates."""
+
+    def pre_filter(self, pod: Pod) -> Reject | None:
+        if not pod.spec.gates:
+            return None
+        return Reject(
+            f"waiting for scheduling gates: [{' '.join(pod.spec.gates)}]",
+            detail="no scheduler looks at the pod until whoever set the gates removes them",
+            unresolvable=True,
+        )
