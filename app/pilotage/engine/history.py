@@ -1,0 +1,61 @@
+"""The record of decisions, which the log, the metrics and the dashboard all read."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import structlog
+
+from pilotage.engine.results import Ranked
+
+KEPT = 200
+BEST_KEPT = 3
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class Decision:
+    """`outcome` is one of a few words, and safe as a metric's label."""
+
+    time: float
+    verb: str
+    pod: str
+    outcome: str = "error"
+    node: str = ""
+    offered: int = 0
+    feasible: int = 0
+    reasons: dict[str, int] = field(default_factory=dict)
+    best: list[Ranked] = field(default_factory=list)
+    victims: list[str] = field(default_factory=list)
+    error: str = ""
+    seconds: float = 0
+
+
+class History:
+    def __init__(self) -> None:
+        self.recent: deque[Decision] = deque(maxlen=KEPT)
+        self.totals: Counter[tuple[str, str]] = Counter()
+        self.observers: list[Callable[[Decision], None]] = []
+
+    def add(self, decision: Decision) -> None:
+        self.recent.append(decision)
+        self.totals[decision.verb, decision.outcome] += 1
+        for observer in self.observers:
+            observer(decision)
+        facts = {
+            "node": decision.node,
+            "offered": decision.offered,
+            "feasible": decision.feasible,
+            "reasons": decision.reasons,
+            "scores": decision.best and decision.best[0].scores,
+            "victims": decision.victims,
+            "error": decision.error,
+        }
+        log.info(
+            decision.verb,
+            pod=decision.pod,
+            outcome=decision.outcome,
+            **{key: value for key, value in facts.items() if value},
+            ms=round(decision.seconds * 1000, 2),
+        )

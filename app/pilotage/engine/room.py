@@ -1,0 +1,36 @@
+"""What a `post_filter` plugin is handed."""
+
+from collections.abc import Sequence
+
+from pilotage.engine.eviction_plans import EvictionPlan
+from pilotage.engine.preemption import Preemption
+from pilotage.engine.watchdog import watchdog
+from pilotage.model import Pod
+
+
+class Room:
+    """The engine's side of `framework.Room`."""
+
+    def __init__(self, preemption: Preemption, pod: Pod) -> None:
+        self.gone: list[Pod] = []
+        self.refused = False
+        self._preemption, self._pod = preemption, pod
+        self._plan: EvictionPlan | None = None
+
+    def plan(self) -> Sequence[Pod]:
+        if not self._preemption.plan_of(self._pod):
+            with watchdog.paused():
+                self._plan = self._preemption.start(self._pod, within_budgets=True)
+        if self._plan is None:
+            return ()
+        self._plan.named.update(victim.uid for victim in self._plan.victims)
+        self._plan.evicted = True
+        return tuple(self._plan.victims)
+
+    def evicted(self, victim: Pod) -> None:
+        self.gone.append(victim)
+
+    def cancel(self) -> None:
+        if self._plan:
+            self._preemption.plans.cancel(self._plan)
+            self._plan, self.refused = None, True
