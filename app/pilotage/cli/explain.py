@@ -1,0 +1,96 @@
+"""`pilotage explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from pilotage.cli import options
+from pilotage.cli.explain_view import render
+from pilotage.cli.source import Source, run
+from pilotage.cli.terminal import console, print_json
+from pilotage.engine.engine import Engine
+from pilotage.engine.explainer import Explainer
+from pilotage.framework.policy import load_policy
+from pilotage.model import BadInput, Pod
+from pilotage.model.errors import did_you_mean
+from pilotage.offline.loader import Loader
+
+
+def explain(
+    pod: Annotated[
+        str | None,
+        Argument(metavar="[POD]", help="NAME or NAMESPACE/NAME. The default is every pending pod."),
+    ] = None,
+    namespace: options.Namespace = None,
+    files: options.Files = None,
+    output: options.Output = options.Format.TEXT,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    demo: options.Demo = False,
+    config: options.Config = None,
+    seed: options.Seed = None,
+) -> None:
+    """Say where a pod would go, or why it fits nowhere and what would help.
+
+    \b
+    Example:
+      pilotage explain --demo train-0 -n ml
+      pilotage explain -f pod.yaml -o json
+    """
+    if pod and files:
+        raise BadInput("give a pod's name or -f, not both")
+    source = Source(kubeconfig, context, snapshot, demo)
+    engine = run(source.loaded(load_policy(config), seed))
+    explainer = Explainer(engine)
+    if files:
+        pods = [
+            explainer.stand_in(each)
+            for each in _from_files(engine, files, namespace or source.namespace)
+        ]
+        for each in pods:
+            engine.gangs.rosters.enrol(each)
+    elif pod:
+        pods = [_named(engine, pod, namespace or source.namespace)]
+    else:
+        pending = (each for each in engine.cluster.pods.values() if each.pending)
+        pods = sorted(
+            (each for each in pending if namespace in (None, each.namespace)), key=lambda p: p.key
+        )
+
+    results, out = [], console()
+    for number, each in enumerate(pods):
+        with explainer.explaining(each) as explanation:
+            if output is options.Format.JSON:
+                results.append(explanation.as_json())
+            else:
+                out.print(*([""] if number else []), render(explanation), sep="\n")
+    if output is options.Format.JSON:
+        print_json(results)
+    elif not pods:
+        out.print(f"No pod is pending{f' in {namespace}' if namespace else ''}.")
+
+
+def _from_files(engine: Engine, files: list[Path], namespace: str) -> list[Pod]:
+    """The files' other objects, such as claims and PodGroups, join the cluster."""
+    loader = Loader(engine.cluster, engine.kinds, namespace=namespace, hold_pods=True)
+    for path in files:
+        loader.read(path)
+    loader.finish()
+    if not loader.pods:
+        raise BadInput(f"{', '.join(map(str, files))}: there is no pod to explain")
+    return list(loader.pods.values())
+
+
+def _named(engine: Engine, name: str, namespace: str) -> Pod:
+    pods = engine.cluster.pods
+    prefix, _, bare = name.rpartition("/")
+    keys = [name] if prefix else []
+    if prefix in ("", "pod", "pods", "po"):
+        keys.append(f"{namespace}/{bare}")
+    if found := next(filter(None, map(pods.get, keys)), None):
+        return found
+    elsewhere = [each.key for each in pods.values() if each.name == bare]
+    nearby = elsewhere or [each.key for each in pods.values() if each.pending or len(pods) < 5000]
+    raise BadInput(f"there is no pod {keys[-1]}.{did_you_mean(keys[-1], nearby)}")

@@ -1,0 +1,72 @@
+"""The `pilotage` command, and its exit statuses."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from pilotage import __version__
+from pilotage.cli import check, explain, plugins, scheduler_config, serve, snapshot
+from pilotage.cli.logs import configure_logs
+from pilotage.cli.terminal import complain
+from pilotage.engine.errors import AttemptError
+from pilotage.engine.watchdog import watchdog
+from pilotage.framework import ApiError
+from pilotage.model import BadInput
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(serve.serve)
+app.command()(scheduler_config.scheduler_config)
+app.command()(explain.explain)
+app.command()(snapshot.snapshot)
+app.command()(check.check)
+app.command()(plugins.plugins)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"pilotage {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def pilotage(
+    _version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """A kube-scheduler extender whose rules are Python.
+
+    \b
+    Example:
+      pilotage explain --demo
+    """
+
+
+def main() -> None:
+    """The status is 0 when the question was answered, 2 for bad input, and 1 for other failures."""
+    configure_logs("warning", "text")
+    try:
+        with watchdog.enforcing():
+            app()
+    except BadInput as error:
+        complain(str(error))
+        sys.exit(2)
+    except (ApiError, AttemptError, OSError) as error:
+        complain(str(error))
+        sys.exit(1)
+    except Exception as error:
+        if os.environ.get("PILOTAGE_DEBUG"):
+            raise
+        complain(f"internal error: {error!r}. PILOTAGE_DEBUG=1 shows where.")
+        sys.exit(1)

@@ -1,0 +1,48 @@
+"""`pilotage scheduler-config`."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from typer import Option
+
+from pilotage.cli import options
+from pilotage.cli.source import Source
+from pilotage.cli.terminal import print_json
+from pilotage.files.yaml_text import dump_yaml
+from pilotage.framework import scheduler_config as writer
+from pilotage.framework.policy import load_policy
+from pilotage.model import BadInput
+
+
+def scheduler_config(
+    url: Annotated[
+        str, Option("--url", metavar="URL", help="Where kube-scheduler reaches Pilotage.")
+    ] = "http://127.0.0.1:8888",
+    config: options.Config = None,
+    output: options.OutputSyntax = options.Syntax.YAML,
+) -> None:
+    """Write the KubeSchedulerConfiguration that suits a policy.
+
+    \b
+    Example:
+      pilotage scheduler-config --config policy.yaml --url http://127.0.0.1:8888 > scheduler.yaml
+    """
+    policy = load_policy(config)
+    pipelines = Source(demo=True).engine(policy).judge.pipelines
+    counted = {name: pipeline.counted for name, pipeline in pipelines.items()}
+    written = writer.scheduler_config(policy, _checked(url), counted)
+    if output is options.Syntax.JSON:
+        print_json(written)
+    else:
+        print(dump_yaml(written), end="")
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise BadInput(f"--url: {url!r} is not a URL such as http://127.0.0.1:8888")
+    return url.rstrip("/")

@@ -1,0 +1,126 @@
+"""Where a command's cluster comes from: an API server, a snapshot or the demo."""
+
+import asyncio
+import gc
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import structlog
+
+from pilotage.cli.terminal import progress_bar
+from pilotage.cluster import Cluster
+from pilotage.engine.background import refresh_once
+from pilotage.engine.engine import Engine
+from pilotage.files.objects import files_of
+from pilotage.framework import ApiError
+from pilotage.framework.policy import Policy
+from pilotage.kube.actions import LiveApi
+from pilotage.kube.client import Client
+from pilotage.kube.kubeconfig import find_connection
+from pilotage.kube.listing import Page
+from pilotage.kube.watcher import Watcher
+from pilotage.model import NODE, POD, BadInput, Kind
+from pilotage.offline.loader import DEMO, load_snapshot
+from pilotage.offline.memory import MemoryApi
+
+R = TypeVar("R")
+
+log = structlog.get_logger()
+
+
+def run(work: Coroutine[Any, Any, R]) -> R:
+    # Loading makes millions of objects that all stay, and collections would walk them in vain.
+    gc.set_threshold(50_000, 20, 100)
+    try:
+        import uvloop  # noqa: PLC0415 - there is none for Windows
+    except ImportError:
+        return asyncio.run(work)
+    return uvloop.run(work)
+
+
+@dataclass
+class Source:
+    kubeconfig: Path | None = None
+    context: str | None = None
+    snapshot: Path | None = None
+    demo: bool = False
+
+    def __post_init__(self) -> None:
+        live = "--kubeconfig" if self.kubeconfig else "--context" if self.context else ""
+        given = [
+            flag for flag in (live, self.snapshot and "--snapshot", self.demo and "--demo") if flag
+        ]
+        if len(given) > 1:
+            raise BadInput(f"{' and '.join(given)} each name a cluster: give only one")
+
+    @property
+    def file(self) -> Path | None:
+        return DEMO if self.demo else self.snapshot
+
+    @cached_property
+    def client(self) -> Client:
+        return Client(find_connection(self.kubeconfig, self.context))
+
+    @property
+    def namespace(self) -> str:
+        return "default" if self.file else self.client.connection.namespace
+
+    def engine(
+        self,
+        policy: Policy,
+        seed: int | None = None,
+        *,
+        read_only: bool = True,
+        now: Callable[[], float] = time.time,
+    ) -> Engine:
+        """An engine whose cluster is still empty."""
+        cluster = Cluster()
+        api = MemoryApi(cluster, now) if self.file else LiveApi(self.client, read_only=read_only)
+        return Engine(policy, cluster, api, seed, now)
+
+    async def loaded(self, policy: Policy, seed: int | None = None) -> Engine:
+        """An engine on the cluster as it is now, with its plugins' outside data."""
+        engine = self.engine(policy, seed)
+        await self.fill(engine.cluster, engine.kinds)
+        await refresh_once(engine)
+        return engine
+
+    async def fill(
+        self, cluster: Cluster, kinds: Iterable[Kind[Any]], *, lenient: bool = False
+    ) -> None:
+        """With `lenient`, an object in a file that cannot be read is left out with a warning."""
+        if (path := self.file) is None:
+            await self._list(cluster, kinds)
+            return
+        size = sum(each.stat().st_size for each in files_of(path) if each.is_file())
+        with progress_bar("Reading the snapshot", lambda: size or None) as advance:
+            options = {"on_error": _warn} if lenient else {}
+            load_snapshot(path, cluster, kinds, advance, **options)
+
+    async def _list(self, cluster: Cluster, kinds: Iterable[Kind[Any]]) -> None:
+        totals: dict[Kind[Any], int] = {}
+
+        async def fetch(kind: Kind[Any]) -> None:
+            def count(page: Page) -> None:
+                totals.setdefault(kind, len(page.items) + page.remaining)
+                advance(len(page.items))
+
+            try:
+                await Watcher(self.client, cluster, kind, 0).relist(count)
+            except ApiError as error:
+                if error.status != 403 or kind in (NODE, POD):
+                    raise
+                log.warning(f"judging without {kind.plural}", error=str(error))
+
+        with progress_bar("Listing the cluster", lambda: sum(totals.values())) as advance:
+            for failure in await asyncio.gather(*map(fetch, kinds), return_exceptions=True):
+                if failure:
+                    raise failure
+
+
+def _warn(error: BadInput) -> None:
+    log.warning("unreadable object", error=str(error))

@@ -1,0 +1,1 @@
+"""Everything that talks to the API server: credentials, the client, the watchers and the writes."""

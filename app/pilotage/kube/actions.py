@@ -1,0 +1,86 @@
+"""Acting on the cluster through the API server."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from pilotage.framework import ApiError
+from pilotage.kube.client import SERVER_TIMEOUT, Client, path_of
+from pilotage.model import POD, BadInput, Json, Kind, Object, Pod
+
+T = TypeVar("T", bound=Object)
+
+_DRY_RUN = SERVER_TIMEOUT | {"dryRun": "All"}
+
+
+class LiveApi:
+    """Implements `framework.Api`. With `read_only`, every write is refused before it is sent."""
+
+    live = True
+
+    def __init__(self, client: Client, *, read_only: bool = False) -> None:
+        self._client, self._read_only = client, read_only
+
+    async def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:
+        return await self._client.call("GET", path, params)
+
+    async def read(self, kind: Kind[T], key: str) -> T | None:
+        try:
+            return kind.parse(await self.get(path_of(kind, key)))
+        except BadInput as error:
+            raise ApiError(422, str(error)) from None
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def patch(self, kind: Kind[Any], key: str, patch: Json, subresource: str = "") -> None:
+        await self._write("PATCH", path_of(kind, key, subresource), patch)
+
+    async def bind(
+        self, pod: Pod, node_name: str, annotations: Mapping[str, str], *, dry_run: bool = False
+    ) -> None:
+        metadata = {**_identity(pod), "annotations": annotations}
+        target = {"apiVersion": "v1", "kind": "Node", "name": node_name}
+        binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
+        await self._write("POST", path_of(POD, pod.key, "binding"), binding, dry_run)
+
+    async def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        # Here a 429 is a budget's refusal, and no reason to wait.
+        await self._write("POST", path_of(POD, pod.key, "eviction"), eviction, dry_run, retries=0)
+
+    async def record_event(self, pod: Pod, reason: str, message: str) -> None:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        event = {
+            "metadata": {"generateName": f"{pod.name[:200].rstrip('.-')}-"},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", **_identity(pod)},
+            "type": "Normal",
+            "reason": reason,
+            "message": message[:1024],
+            "source": {"component": "pilotage"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        path = path_of(POD, pod.key).rpartition("/pods/")[0]
+        await self._write("POST", f"{path}/events", event)
+
+    async def _write(
+        self, method: str, path: str, body: Json, dry_run: bool = False, retries: int = 3
+    ) -> None:
+        if self._read_only:
+            raise ApiError(403, "Pilotage only reads the cluster in this mode")
+        params = _DRY_RUN if dry_run else SERVER_TIMEOUT
+        await self._client.call(method, path, params, body, retries=retries)
+
+
+def _identity(pod: Pod) -> dict[str, str]:
+    # A pod that came with no UID goes by its key, which means nothing to the API server.
+    uid = {} if pod.uid == pod.key else {"uid": pod.uid}
+    return {"name": pod.name, "namespace": pod.namespace, **uid}

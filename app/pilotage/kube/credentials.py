@@ -1,0 +1,130 @@
+"""The token and the client certificate for the next call, kept fresh."""
+
+import asyncio
+import math
+import os
+import re
+import ssl
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+
+from pilotage.framework import ApiError
+from pilotage.kube.kubeconfig import Connection, Exec, Pem
+from pilotage.model import BadInput, Fields
+
+EXEC_SECONDS = 60.0
+EXPIRY_MARGIN_SECONDS = 10.0
+
+
+class Credentials:
+    """`generation` grows when the certificate changes, and open connections should be replaced."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.generation = 0
+        self._connection = connection
+        self._token = connection.token
+        self._certificate: bytes | None = None
+        self._expires = -math.inf
+        self._running = asyncio.Lock()
+        try:
+            authority = connection.authority
+            self.tls = ssl.create_default_context(
+                cadata=_read(authority).decode() if authority else None
+            )
+            if connection.insecure:
+                self.tls.check_hostname, self.tls.verify_mode = False, ssl.CERT_NONE
+            # Python 3.13 demands extensions that many clusters' own authorities lack.
+            self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            self._load_configured_certificate()
+            if connection.token_file:
+                self._token = connection.token_file.read_text().strip()
+        except (OSError, ValueError) as error:
+            raise BadInput(f"the cluster's credentials cannot be read: {error}") from None
+
+    async def token(self) -> str:
+        connection = self._connection
+        if connection.token_file:
+            # While the file is being replaced, the last token is still good.
+            with suppress(OSError, UnicodeError):
+                self._token = connection.token_file.read_text().strip() or self._token
+        elif connection.exec and not connection.token and self._expires <= time.time():
+            async with self._running:
+                if self._expires <= time.time():
+                    await self._run(connection.exec)
+        # An HTTP library would put the bad header, and so the token, in its error.
+        if not re.fullmatch(r"[!-~]*", self._token):
+            raise ApiError(401, "the token holds a space or a character that is not ASCII")
+        return self._token
+
+    def refused(self) -> None:
+        """The API server answered 401, so whatever can be fetched again will be."""
+        self._expires = -math.inf
+        try:
+            self._load_configured_certificate()
+        except OSError as error:
+            raise ApiError(401, f"the client certificate cannot be read: {error}") from None
+
+    def _load_configured_certificate(self) -> None:
+        certificate, key = self._connection.certificate, self._connection.key
+        if certificate:
+            self._use_certificate(_read(certificate) + b"\n" + _read(key or b""))
+
+    def _use_certificate(self, pem: bytes) -> None:
+        if pem != self._certificate:
+            # `ssl` loads a key from a file only. This one is private, and gone at once.
+            with tempfile.NamedTemporaryFile() as file:
+                file.write(pem)
+                file.flush()
+                self.tls.load_cert_chain(file.name, password="")
+            self._certificate = pem
+            self.generation += 1
+
+    async def _run(self, plugin: Exec) -> None:
+        try:
+            status = Fields(orjson.loads(await _output(plugin))).child("status")
+            token, certificate = status.text("token"), status.text("clientCertificateData")
+            if certificate:
+                self._use_certificate(f"{certificate}\n{status.text('clientKeyData')}".encode())
+            expires = status.time("expirationTimestamp") or math.inf
+        except (ValueError, ssl.SSLError):
+            token = certificate = ""
+        if not (token or certificate):
+            raise ApiError(401, f"the credential plugin {plugin.argv[0]} printed no ExecCredential")
+        self._token, self._expires = token, expires - EXPIRY_MARGIN_SECONDS
+
+
+async def _output(plugin: Exec) -> bytes:
+    spec = {"interactive": False} | (
+        {"cluster": plugin.cluster_info} if plugin.cluster_info else {}
+    )
+    info = orjson.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
+    name = f"the credential plugin {plugin.argv[0]}"
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *plugin.argv,
+            env={**os.environ, **plugin.env, "KUBERNETES_EXEC_INFO": info.decode()},
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+        )
+    except OSError as error:
+        raise ApiError(
+            401, f"{name} cannot be run: {error.strerror}. {plugin.install_hint}"
+        ) from None
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), EXEC_SECONDS)
+    except TimeoutError:
+        raise ApiError(401, f"{name} gave no answer in {EXEC_SECONDS:g} s") from None
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode:
+        raise ApiError(401, f"{name} failed with exit status {process.returncode}")
+    return output
+
+
+def _read(pem: Pem) -> bytes:
+    return pem.read_bytes() if isinstance(pem, Path) else pem

@@ -1,0 +1,55 @@
+"""The watchers of all kinds, and how far the cache that they keep can be trusted."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from pilotage.cluster import Cluster
+from pilotage.engine.tasks import Tasks
+from pilotage.kube.client import Client
+from pilotage.kube.watcher import Watcher
+from pilotage.model import Kind
+
+WATCH_SECONDS = 20
+
+
+class Mirror:
+    def __init__(
+        self,
+        client: Client,
+        cluster: Cluster,
+        kinds: Iterable[Kind[Any]],
+        watch_seconds: int = WATCH_SECONDS,
+    ) -> None:
+        self.watchers = [Watcher(client, cluster, kind, watch_seconds) for kind in kinds]
+        self._tasks = Tasks()
+
+    @property
+    def warm(self) -> bool:
+        return all(each.listed.is_set() for each in self.watchers)
+
+    @property
+    def staleness(self) -> float:
+        return max(each.staleness for each in self.watchers)
+
+    @property
+    def errors(self) -> dict[str, str]:
+        return {each.kind.plural: each.error for each in self.watchers if each.error}
+
+    def start(self) -> None:
+        for watcher in self.watchers:
+            self._tasks.start(watcher.run())
+
+    async def stop(self) -> None:
+        await self._tasks.finish(0)
+
+    async def warmed(self) -> None:
+        await asyncio.gather(*(each.listed.wait() for each in self.watchers))
+
+    async def catch_up(self) -> None:
+        """Return once the cache holds all that the API server held when this was called."""
+        await self.stop()
+        for watcher in self.watchers:
+            watcher.start_over()
+        self.start()
+        await self.warmed()

@@ -1,0 +1,137 @@
+"""Filling a cluster from a snapshot, or from manifests."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from pilotage.cluster import Cluster
+from pilotage.files.objects import Progress, files_of, name_of, read_objects
+from pilotage.model import POD, BadInput, Json, Kind, Object, Pod
+from pilotage.model.storage import VOLUME_CLAIM
+from pilotage.offline import manifests
+
+DEMO = Path(str(resources.files("pilotage.offline") / "demo.json"))
+
+
+def _refuse(error: BadInput) -> None:
+    raise error
+
+
+class Loader:
+    """Add objects in any order, then `finish`: some defaults depend on other objects.
+
+    `on_error` is given each object that cannot be read. If it returns, the rest are loaded.
+    With `hold_pods`, pods are collected in `pods` instead of being put into the cluster.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        kinds: Iterable[Kind[Any]],
+        *,
+        namespace: str = "default",
+        hold_pods: bool = False,
+        on_error: Callable[[BadInput], None] = _refuse,
+    ) -> None:
+        self.pods: dict[str, Pod] = {}
+        self._cluster, self._kinds = cluster, KindTable(kinds)
+        self._namespace, self._hold_pods, self._on_error = namespace, hold_pods, on_error
+        self._incomplete: dict[tuple[Kind[Any], str], str] = {}
+        self._unnamed = 0
+
+    def read(self, path: Path, progress: Progress | None = None) -> None:
+        for file in files_of(path):
+            source = name_of(file)
+            for raw in read_objects(file, progress):
+                self.add(raw, source)
+
+    def add(self, raw: Json, source: str) -> None:
+        """Objects of kinds that nothing needs are passed over."""
+        if (kind := self._kinds.of(raw)) is None:
+            return
+        with self._reporting(source):
+            if manifests.is_manifest(raw):
+                self._admit(kind, raw)
+            parsed = kind.parse(raw)
+            self._put(kind, parsed)
+            field = (
+                "priority" if kind is POD else "storageClassName" if kind is VOLUME_CLAIM else ""
+            )
+            if field and (raw.get("spec") or {}).get(field) is None:
+                self._incomplete[kind, parsed.key] = source
+            elif self._incomplete:
+                self._incomplete.pop((kind, parsed.key), None)
+
+    def finish(self) -> None:
+        specs: dict[int, Any] = {}
+        for (kind, key), source in self._incomplete.items():
+            with self._reporting(source):
+                if kind is VOLUME_CLAIM:
+                    claim = self._cluster.objects(VOLUME_CLAIM)[key]
+                    self._put(kind, manifests.with_storage_class(claim, self._cluster))
+                    continue
+                pod = self.pods[key] if self._hold_pods else self._cluster.pods[key]
+                # Replicas go on sharing one spec. The old one is kept so that its id stays its own.
+                if id(pod.spec) not in specs:
+                    specs[id(pod.spec)] = pod.spec, manifests.with_priority(pod, self._cluster).spec
+                if (spec := specs[id(pod.spec)][1]) is not pod.spec:
+                    self._put(POD, replace(pod, spec=spec))
+        self._incomplete.clear()
+
+    def _admit(self, kind: Kind[Any], raw: Json) -> None:
+        if isinstance(metadata := raw.get("metadata"), dict):
+            metadata["namespace"] = metadata.get("namespace") or self._namespace
+            if not metadata.get("name") and metadata.get("generateName"):
+                metadata["name"] = f"{metadata['generateName']}{self._unnamed}"
+                self._unnamed += 1
+        try:
+            if kind is POD:
+                manifests.admit_pod(raw)
+            elif kind is VOLUME_CLAIM:
+                manifests.admit_claim(raw)
+        except BadInput as error:
+            raise BadInput(f"{kind.name} {kind.key_of(raw) or '(unnamed)'}: {error}") from None
+
+    def _put(self, kind: Kind[Any], parsed: Object) -> None:
+        if isinstance(parsed, Pod) and self._hold_pods:
+            self.pods[parsed.key] = parsed
+        else:
+            self._cluster.put(kind, parsed)
+
+    @contextmanager
+    def _reporting(self, source: str) -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            self._on_error(BadInput(f"{source}: {error}"))
+
+
+class KindTable:
+    """Finds an object's kind by its name and API group, in any version of that group."""
+
+    def __init__(self, kinds: Iterable[Kind[Any]]) -> None:
+        self._by_name: dict[str, list[Kind[Any]]] = {}
+        for kind in kinds:
+            self._by_name.setdefault(kind.name.lower(), []).append(kind)
+
+    def of(self, raw: Json) -> Kind[Any] | None:
+        version = raw.get("apiVersion")
+        for kind in self._by_name.get(raw["kind"].strip().lower(), ()):
+            if not version or str(version).rpartition("/")[0] == kind.group:
+                return kind
+        return None
+
+
+def load_snapshot(
+    path: Path,
+    cluster: Cluster,
+    kinds: Iterable[Kind[Any]],
+    progress: Progress | None = None,
+    on_error: Callable[[BadInput], None] = _refuse,
+) -> None:
+    loader = Loader(cluster, kinds, on_error=on_error)
+    loader.read(path, progress)
+    loader.finish()

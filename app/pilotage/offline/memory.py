@@ -1,0 +1,69 @@
+"""Acting on a cluster that has no API server."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pilotage.cluster import Cluster
+from pilotage.framework import ApiError
+from pilotage.model import POD, Json, Kind, Object, Pod
+from pilotage.model.frozen import FrozenMap
+from pilotage.model.workloads import BUDGET
+
+T = TypeVar("T", bound=Object)
+
+
+class MemoryApi:
+    """Implements `framework.Api` on the cache itself. Evicted pods are gone at once."""
+
+    live = False
+
+    def __init__(self, cluster: Cluster, now: Callable[[], float] = time.time) -> None:
+        self._cluster, self._now = cluster, now
+
+    async def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:  # noqa: ARG002
+        raise ApiError(404, f"there is no API server to ask for {path}")
+
+    async def read(self, kind: Kind[T], key: str) -> T | None:
+        return self._cluster.objects(kind).get(key)
+
+    async def patch(self, kind: Kind[Any], key: str, patch: Json, subresource: str = "") -> None:  # noqa: ARG002
+        """Only labels and annotations can be patched here."""
+        if (found := self._cluster.objects(kind).get(key)) is None:
+            raise ApiError(404, f"{kind.name} {key} does not exist")
+        for part in ("labels", "annotations"):
+            merged = {**getattr(found, part), **patch.get("metadata", {}).get(part, {})}
+            kept = FrozenMap({name: value for name, value in merged.items() if value is not None})
+            found = replace(found, **{part: kept})
+        self._cluster.put(kind, found)
+
+    async def bind(
+        self, pod: Pod, node_name: str, annotations: Mapping[str, str], *, dry_run: bool = False
+    ) -> None:
+        """A pod that is not in the cluster is created, in place of any other of its name."""
+        known = self._cluster.pods.get(pod.key)
+        if known and known.uid == pod.uid and known.node_name:
+            raise ApiError(409, f"pod {pod.key} is already bound to {known.node_name}")
+        if not dry_run:
+            now, bound = self._now(), pod.on(node_name, annotations)
+            self._cluster.put(
+                POD, replace(bound, scheduled=now, started=now, failure="", nominated_node="")
+            )
+
+    async def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
+        known = self._cluster.pods.get(pod.key)
+        if known is None or known.uid != pod.uid:
+            raise ApiError(404, f"pod {pod.key} does not exist")
+        budgets = self._cluster.budgets(known)
+        if spent := [budget.key for budget in budgets if budget.allowed < 1]:
+            raise ApiError(
+                429, f"evicting {pod.key} would violate the disruption budget {spent[0]}"
+            )
+        if not dry_run:
+            for budget in budgets:
+                self._cluster.put(BUDGET, replace(budget, allowed=budget.allowed - 1))
+            self._cluster.delete(POD, pod.key)
+
+    async def record_event(self, pod: Pod, reason: str, message: str) -> None:
+        """Nobody would read it."""

@@ -1,0 +1,121 @@
+"""From a request's bytes to the engine's arguments."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import orjson
+from fastapi import Request
+from pydantic import BaseModel, ValidationError
+
+from pilotage.cluster import Cluster
+from pilotage.engine.preemption import Victims
+from pilotage.files.text import decode
+from pilotage.framework.validation import path_text
+from pilotage.model import NODE, BadInput, Fields, Json, Node
+from pilotage.server import wire
+
+M = TypeVar("M", bound=BaseModel)
+
+# 5,000 whole nodes with their image lists come to about 80 MiB.
+MAX_BODY = 128 * 2**20
+
+
+class Malformed(Exception):
+    """The request is answered with this status, and an `Error` that names the cause."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+async def read_body(request: Request) -> bytes:
+    """The content type is not looked at, so that plain `curl -d @file` works."""
+    too_large = Malformed(413, f"the body is larger than {MAX_BODY >> 20} MiB")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY:
+        raise too_large
+    chunks, size, more = [], 0, True
+    while more:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise Malformed(400, "the connection closed before the body ended")
+        chunks.append(message.get("body", b""))
+        size, more = size + len(chunks[-1]), message.get("more_body", False)
+        if size > MAX_BODY:
+            raise too_large
+    return b"".join(chunks)
+
+
+def parse(model: type[M], body: bytes) -> M:
+    try:
+        return model.model_validate(_json(body))
+    except ValidationError as failure:
+        error = failure.errors(include_url=False, include_input=False)[0]
+        if error["type"] == "value_error":
+            raise Malformed(422, error["msg"].partition(", ")[2]) from None
+        problem = {"missing": "is missing", "model_type": "must be an object"}.get(error["type"])
+        where = path_text("", error["loc"])[:300] or "the body"
+        raise Malformed(
+            422, f"{where}: {problem or error['msg'].replace('Input should', 'must')}"
+        ) from None
+
+
+def _json(body: bytes) -> object:
+    try:
+        try:
+            return orjson.loads(body)
+        except orjson.JSONDecodeError:
+            # A file from Windows has a byte-order mark, or is UTF-16.
+            return orjson.loads(decode(body))
+    except (orjson.JSONDecodeError, BadInput) as error:
+        hint = (
+            " (with curl, write -d @FILE)" if body.rstrip().endswith(b".json") or not body else ""
+        )
+        raise Malformed(400, f"the body is not JSON: {error}{hint}") from None
+
+
+@dataclass
+class Offer:
+    """`whole` are the nodes as they were sent, by name, if they were.
+
+    `strangers` are those of them that the cache lacks, and `unreadable` says why others are none.
+    """
+
+    names: list[str]
+    whole: dict[str, Json] | None = None
+    strangers: list[Node] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+
+def offer_of(args: wire.ExtenderArgs, cluster: Cluster) -> Offer:
+    if args.Nodes is None:
+        return Offer(args.NodeNames or [])
+    whole: dict[str, Json] = {}
+    for i, raw in enumerate(args.Nodes.items or ()):
+        if not (name := NODE.key_of(raw)):
+            raise Malformed(422, f"Nodes.items[{i}].metadata.name: is missing")
+        whole[name] = raw
+    offer = Offer(args.NodeNames or list(whole), whole)
+    for name, raw in whole.items():
+        if name not in cluster.nodes:
+            try:
+                offer.strangers.append(NODE.parse(raw))
+            except BadInput as error:
+                offer.unreadable[name] = str(error)
+    return offer
+
+
+def candidates_of(args: wire.ExtenderPreemptionArgs) -> dict[str, Victims]:
+    if args.NodeNameToMetaVictims is None and args.NodeNameToVictims is None:
+        raise Malformed(422, "NodeNameToMetaVictims: is missing, and so is NodeNameToVictims")
+    candidates = {
+        name: Victims([pod.UID for pod in each.Pods or ()], each.NumPDBViolations)
+        for name, each in (args.NodeNameToMetaVictims or {}).items()
+    }
+    try:
+        for name, whole in (args.NodeNameToVictims or {}).items():
+            pods = Fields({"Pods": whole.Pods}, f"NodeNameToVictims.{name}").children("Pods")
+            uids = [pod.child("metadata").required("uid") for pod in pods]
+            candidates[name] = Victims(uids, whole.NumPDBViolations)
+    except BadInput as error:
+        raise Malformed(422, str(error)) from None
+    return candidates

@@ -1,0 +1,128 @@
+"""Prometheus metrics. All but the latencies are read from the engine's own records when scraped."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from pilotage.engine.ledger import State
+from pilotage.server.service import Service
+
+BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+MAX_GAUGES_A_PLUGIN = 100
+
+
+def make_registry(service: Service) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Records(service))
+    seconds = Histogram(
+        "pilotage_decision_seconds",
+        "Time to decide. For bind it includes the API server, and any wait for a gang.",
+        ["verb"],
+        buckets=BUCKETS,
+        registry=registry,
+    )
+    by_verb = {verb: seconds.labels(verb) for verb in ("filter", "prioritize", "preempt", "bind")}
+    service.engine.history.observers.append(lambda each: by_verb[each.verb].observe(each.seconds))
+    return registry
+
+
+def family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    meaning: str,
+    values: float | Mapping[Any, float],
+    *labels: str,
+) -> Metric:
+    """`values` is keyed by one label's value, or by a tuple of them."""
+    metric = kind(f"pilotage_{name}", meaning, labels=labels)
+    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+        metric.add_metric(list(key) if isinstance(key, tuple) else [key], value)
+    return metric
+
+
+Gauge, Total = GaugeMetricFamily, CounterMetricFamily
+
+
+class _Records(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service, self._engine = service, service.engine
+
+    def collect(self) -> Iterable[Metric]:
+        return [*self._cache(), *self._decisions(), *self._plugins()]
+
+    def _cache(self) -> Iterator[Metric]:
+        service, cluster = self._service, self._engine.cluster
+        yield family(Gauge, "ready", "1 while Pilotage answers.", not service.why_not_ready())
+        yield family(
+            Gauge,
+            "cache_staleness_seconds",
+            "Since the cache was last confirmed.",
+            service.staleness,
+        )
+        objects: Counter[str] = Counter()
+        for kind in self._engine.kinds:
+            objects[kind.name] += len(cluster.objects(kind))
+        yield family(Gauge, "cache_objects", "Objects in the cache.", objects, "kind")
+        yield family(Gauge, "cache_indexes", "Indexes that are built now.", cluster.index_count())
+        lists, failures, unreadable = Counter[str](), Counter[str](), Counter[str]()
+        for watcher in service.mirror.watchers if service.mirror else ():
+            lists[watcher.kind.name] += watcher.relists
+            failures[watcher.kind.name] += watcher.failures
+            unreadable[watcher.kind.name] += len(watcher.unreadable)
+        yield family(Total, "lists", "Full lists, the first included.", lists, "kind")
+        yield family(Total, "watch_failures", "Lists and watches that failed.", failures, "kind")
+        yield family(
+            Gauge, "unreadable_objects", "Objects that cannot be parsed.", unreadable, "kind"
+        )
+
+    def _decisions(self) -> Iterator[Metric]:
+        engine = self._engine
+        yield family(
+            Total, "decisions", "Calls answered.", engine.history.totals, "verb", "outcome"
+        )
+        states = Counter(claim.state for claim in engine.ledger.claims.values())
+        claims = {state.value: states[state] for state in State}
+        yield family(
+            Gauge, "claims", "Pods that hold room and are not yet seen bound.", claims, "state"
+        )
+        yield family(
+            Gauge, "waiting_pods", "Pods that Pilotage rejected.", len(engine.waiting.by_uid)
+        )
+        yield family(
+            Gauge, "gang_plans", "Gangs whose members are arriving.", len(engine.gangs.plans)
+        )
+        actions = {action: engine.waiting.nudges[action] for action in ("wake", "steer", "evict")}
+        yield family(Total, "actions", "Pods woken, steered and evicted.", actions, "action")
+
+    def _plugins(self) -> Iterator[Metric]:
+        seconds: dict[tuple[str, str], float] = {}
+        calls, failures = Counter[tuple[str, str]](), Counter[tuple[str, ...]]()
+        gauges: dict[tuple[str, str], float] = {}
+        for pipeline in self._engine.judge.pipelines.values():
+            for key, hook in pipeline.all_hooks.items():
+                seconds[key] = seconds.get(key, 0) + hook.seconds
+                calls[key] += hook.calls
+                failures.update({(*key, cause): count for cause, count in hook.failures.items()})
+            for hook in pipeline.hooks("gauges"):
+                if isinstance(reported := hook.quietly(), Mapping):
+                    for name, value in list(reported.items())[:MAX_GAUGES_A_PLUGIN]:
+                        number = value if isinstance(value, int | float) else math.nan
+                        gauges[hook.plugin, str(name)] = number
+        dropped: Counter[str] = Counter()
+        for listener in self._service.background.listeners:
+            dropped[listener.hook.plugin] += listener.dropped
+        yield family(Total, "plugin_seconds", "Time spent in plugins.", seconds, "plugin", "hook")
+        yield family(Total, "plugin_calls", "Calls of plugins.", calls, "plugin", "hook")
+        yield family(
+            Total, "plugin_failures", "Calls that failed.", failures, "plugin", "hook", "cause"
+        )
+        yield family(Gauge, "plugin_gauge", "What plugins report.", gauges, "plugin", "name")
+        yield family(
+            Total, "events_dropped", "Events that a slow listener lost.", dropped, "plugin"
+        )

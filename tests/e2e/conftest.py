@@ -1,0 +1,51 @@
+import pytest
+
+from tests.support.control_plane import ControlPlane
+from tests.support.serving import policy, start_scheduler
+
+
+@pytest.fixture(scope="session")
+def shared_plane(tmp_path_factory):
+    plane = ControlPlane(tmp_path_factory.mktemp("plane"))
+    yield plane
+    plane.stop()
+
+
+@pytest.fixture
+def plane(shared_plane):
+    """A real API server with no nodes and no pods."""
+    yield shared_plane
+    shared_plane.reset()
+
+
+@pytest.fixture(params=["advise", "decide"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def scheduler(plane):
+    """Starts kube-scheduler with a configuration, and stops it after the test."""
+    started = []
+
+    def start(config=None, *flags, **options):
+        started.append(start_scheduler(plane, config, *flags, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.stop()
+
+
+@pytest.fixture
+def stack(plane, serve, scheduler):
+    """Starts Pilotage with a policy, and kube-scheduler with what `scheduler-config` writes."""
+
+    def start(*args, kubeconfig=None, **options):
+        config = policy(*args, **options)
+        server = serve("--kubeconfig", kubeconfig or plane.kubeconfig, config=config, wait=False)
+        scheduler(server.scheduler_config())
+        server.wait_ready()
+        return server
+
+    return start

@@ -1,0 +1,43 @@
+"""Builders for the objects that `pilotage.testing` has none for."""
+
+from pilotage.testing import pod
+
+GANG = "pod-group.scheduling.sigs.k8s.io/name"
+SIZE = "pod-group.scheduling.sigs.k8s.io/min-available"
+RACK = {"pilotage/gang-topology": "rack"}
+
+
+def manifest(api_version, kind, name, namespace=None, labels=None, annotations=None, **body):
+    metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
+    given = {key: value for key, value in metadata.items() if value}
+    return {"apiVersion": api_version, "kind": kind, "metadata": given, **body}
+
+
+def priority_class(name, value, **more):
+    return manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **more)
+
+
+def budget(name, labels, allowed, namespace="default"):
+    healthy = {"currentHealthy": 10, "desiredHealthy": 10 - allowed, "expectedPods": 10}
+    status = {"disruptionsAllowed": allowed, "observedGeneration": 1, **healthy}
+    spec = {"selector": {"matchLabels": labels}, "maxUnavailable": allowed}
+    return manifest("policy/v1", "PodDisruptionBudget", name, namespace, spec=spec, status=status)
+
+
+def gang(name, size, count=None, timeout=None, annotations=None, **each):
+    """`count` members named `NAME-0`, `NAME-1` and so on, of a gang that needs `size`."""
+    notes = {"gang.scheduling.koordinator.sh/waiting-time": timeout} if timeout else {}
+    return [
+        pod(
+            f"{name}-{i}",
+            labels={GANG: name, SIZE: str(size)},
+            annotations=notes | (annotations or {}),
+            **each,
+        )
+        for i in range(size if count is None else count)
+    ]
+
+
+def running(manifest, since="2026-01-01T00:00:00Z"):
+    ready = [{"type": "Ready", "status": "True"}]
+    return manifest | {"status": {"phase": "Running", "startTime": since, "conditions": ready}}
