@@ -1,0 +1,1 @@
+"""Real use of CPU and memory, for LoadAware and TargetLoadPacking."""
