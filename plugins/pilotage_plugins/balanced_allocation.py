@@ -31,12 +31,11 @@ class NodeResourcesBalancedAllocation(Plugin):
             used = np.minimum(nodes.requested(resource) + amount, allocatable)
             shares.append(used / np.maximum(allocatable, 1))
             offered.append(allocatable > 0)
-        deviation: Floats
         if len(shares) == 2:
             deviation = np.abs(shares[0] - shares[1]) / 2 * (offered[0] & offered[1])
         else:
             deviation = _deviation(np.array(shares), np.array(offered))
-        return np.floor((1 - deviation) * 100)
+        return np.asarray(np.floor((1 - deviation) * 100), np.float64)
 
 
 def _deviation(shares: Floats, offered: Floats) -> Floats:

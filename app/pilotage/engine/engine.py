@@ -119,6 +119,7 @@ class Engine:
             self.waiting.by_uid.pop(pod.uid, None)
         else:
             self.waiting.add(pod, nodes)
+            self.preemption.note_offer(pod, nodes)
         return choice
 
     def prioritize(self, pod: Pod, names: Sequence[str], strangers: Collection[Node] = ()) -> Ints:

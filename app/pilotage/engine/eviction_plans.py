@@ -30,6 +30,7 @@ class EvictionPlan:
     limit: float
     named: set[str] = field(default_factory=set)
     evicted: bool = False
+    offered: bool = False
 
 
 class EvictionPlans:

@@ -29,6 +29,9 @@ class Decision:
     best: list[Ranked] = field(default_factory=list)
     victims: list[str] = field(default_factory=list)
     error: str = ""
+    # In shadow mode: the node that kube-scheduler took, and why Pilotage would not have.
+    actual: str = ""
+    why: str = ""
     seconds: float = 0
 
 
@@ -51,6 +54,8 @@ class History:
             "scores": decision.best and decision.best[0].scores,
             "victims": decision.victims,
             "error": decision.error,
+            "actual": decision.actual,
+            "why": decision.why,
         }
         log.info(
             decision.verb,

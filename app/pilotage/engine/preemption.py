@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pilotage.cluster import Nodes
 from pilotage.engine.eviction_plans import EvictionPlan, EvictionPlans
 from pilotage.engine.gang_preemption import propose_for_gang
 from pilotage.engine.gangs import Course, Gangs
@@ -29,6 +30,12 @@ class Preemption:
     def plan_of(self, pod: Pod) -> EvictionPlan | None:
         return self.plans.by_key.get(self._key(pod)) or self.plans.by_key.get(pod.uid)
 
+    def note_offer(self, pod: Pod, nodes: Nodes) -> None:
+        """If kube-scheduler offers the node of the pod's plan, it has seen the victims leave."""
+        if plan := self.plans.by_key.get(pod.uid):
+            node = self._cluster.nodes.get(plan.placed[0].node_name)
+            plan.offered |= node is not None and node.row in nodes.rows
+
     def answer(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:
         """The one node to preempt on, or none. kube-scheduler does whatever this says."""
         scope = self._scope(pod)
@@ -40,6 +47,9 @@ class Preemption:
             return self._share_of(plan, pod) if plan else {}
         if plan and (self.plans.under_way(plan) or self._has_room(pod, plan)):
             return {}
+        if plan and self._taken_up(pod, plan):
+            node_name = plan.placed[0].node_name
+            candidates = {node_name: candidates[node_name]} if node_name in candidates else {}
         search = self._search(pod)
         with self._judge.view(pod):
             best = self._vet(search, pod, candidates, scope.domain)
@@ -96,6 +106,11 @@ class Preemption:
     def _search(self, pod: Pod, within_budgets: bool = False) -> Search:
         leaving = self.plans.leaving(self._key(pod))
         return Search(self._judge, self._gangs.rosters, leaving, within_budgets=within_budgets)
+
+    def _taken_up(self, pod: Pod, plan: EvictionPlan) -> bool:
+        """kube-scheduler has acted on the plan, and our watch has yet to show the victims go."""
+        present = any(victim.uid in self._cluster.placed for victim in plan.victims)
+        return present and (plan.offered or pod.nominated_node == plan.placed[0].node_name)
 
     def _has_room(self, pod: Pod, plan: EvictionPlan) -> bool:
         """The victims have left, and kube-scheduler has yet to see it."""
