@@ -51,3 +51,8 @@ def serve(tmp_path):
         server.stop()
         print(server.process.output()[-6000:])
         assert "Traceback" not in server.process.output()
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"

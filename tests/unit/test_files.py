@@ -1,0 +1,129 @@
+"""Files, as people have them."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from pilotage.files import json_stream, objects
+from pilotage.files.objects import read_objects
+from pilotage.testing import node, pod
+from tests.support.objects import manifest, priority_class
+from tests.support.serving import pilotage
+
+NODES = [node("a", cpu=1), node("b", cpu=4, annotations={"note": "größer\u2028- als"})]
+BARE = [
+    {key: value for key, value in each.items() if key not in ("kind", "apiVersion")}
+    for each in NODES
+]
+LIST = {"apiVersion": "v1", "items": NODES, "kind": "List"}
+FORMS = {
+    "json list": json.dumps(LIST, indent=2),
+    "json array": json.dumps(NODES),
+    "json lines": "\n".join(map(json.dumps, NODES)),
+    "typed list": json.dumps({"apiVersion": "v1", "kind": "NodeList", "items": BARE}),
+    "typed list, kind last": json.dumps({"apiVersion": "v1", "items": BARE, "kind": "NodeList"}),
+    "json with a trailing comma": json.dumps(LIST)[:-1] + ",}",
+    "yaml list": yaml.dump(LIST),
+    "yaml typed list": yaml.dump({"apiVersion": "v1", "items": BARE, "kind": "NodeList"}),
+    "yaml documents": "---\n# nodes\n---\n" + yaml.dump_all(NODES) + "---\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_every_form_gives_the_same_objects(tmp_path, form, encoding):
+    (tmp_path / "nodes").write_bytes(FORMS[form].replace("\n", "\r\n").encode(encoding))
+    assert list(read_objects(tmp_path / "nodes")) == NODES
+
+
+@pytest.mark.parametrize("dump", [json.dumps, yaml.dump])
+@pytest.mark.parametrize("chunk", [7, 100, 1000])
+def test_a_large_dump_is_read_in_pieces(tmp_path, monkeypatch, dump, chunk):
+    for module in (json_stream, objects):
+        monkeypatch.setattr(module, "CHUNK", chunk)
+    items = [node(f"n{i}", annotations={"text": "a\n- b\n---\nc"}) for i in range(80)]
+    (tmp_path / "dump").write_text(
+        dump({"apiVersion": "v1", "items": items, "kind": "List", "n": 1234567})
+    )
+    assert list(read_objects(tmp_path / "dump")) == items
+
+
+def test_merge_keys_work_as_they_do_for_kubectl(tmp_path):
+    (tmp_path / "a.yaml").write_text("kind: X\nbase: &base {a: 1, b: 2}\nown: {<<: *base, b: 3}\n")
+    assert next(read_objects(tmp_path / "a.yaml"))["own"] == {"a": 1, "b": 3}
+
+
+def test_a_folder_of_manifests_gets_the_api_servers_defaults(tmp_path):
+    folder = tmp_path / "cluster"
+    (folder / "more").mkdir(parents=True)
+    down = node("down", cpu=64, taints=["node.kubernetes.io/not-ready:NoExecute"])
+    (folder / "nodes.yml").write_text(
+        yaml.dump_all([*NODES, down, manifest("v1", "ConfigMap", "unneeded")])
+    )
+    (folder / "more" / "low.json").write_text(json.dumps(pod("low", cpu=64, node="down")))
+    (folder / "z.yaml").write_text(yaml.dump(priority_class("high", 10)))
+    (folder / "README.md").write_text("Not a manifest.")
+    written = b"""
+kind: Pod
+metadata: {name: web, labels: {v: 2}}
+spec:
+  priorityClassName: high
+  containers: [{name: c, resources: {limits: {cpu: 4.5}}}]
+"""
+    result = pilotage(
+        "explain",
+        "--snapshot",
+        folder,
+        "-f",
+        "-",
+        "-n",
+        "shop",
+        "-o",
+        "json",
+        folder=tmp_path,
+        stdin=written,
+    )
+    (explanation,) = json.loads(result.stdout)
+    assert (explanation["pod"], explanation["message"]) == (
+        "shop/web",
+        "0/3 nodes are available: 3 Insufficient cpu.",
+    )
+    assert explanation["notes"] == ["it would fit by preempting: default/low on down"]
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        (
+            yaml.dump(pod("web", cpu="5 cores")),
+            r"Pod default/web: spec.containers\[0\].resources.requests.cpu: '5 cores'",
+        ),
+        (
+            yaml.dump(pod("web", nodeselector={"a": "b"})),
+            "Pod default/web: spec.nodeselector: .* 'nodeSelector'",
+        ),
+        (
+            yaml.dump(pod("web", labels={"v": 1.10})),
+            "metadata.labels.v: must be text, not 1.1: put it in quotes",
+        ),
+        (
+            yaml.dump(pod("web", tolerations=[{"operator": "exists"}])),
+            r"tolerations\[0\].operator: .* 'Exists'",
+        ),
+        (yaml.dump(pod("web", priorityClassName="servce")), "priorityClassName: .* 'service'"),
+        (yaml.dump(BARE[0]), "object 'a': kind: is missing"),
+        ("kind: Pod\nmetadata:\n\tname: a", "line 3 column 1.* not tabs"),
+        ("kind: Pod\nkind: Node", "duplicate"),
+        ('{"kind": "List", "items": [\n{"kind": ', "not valid JSON: .* line 2"),
+        ("NAME READY STATUS", "where a Kubernetes object is expected"),
+        ("kind: Pod \xe9", "not UTF-8"),
+        ("\n", "is empty"),
+    ],
+)
+def test_what_cannot_be_read_is_named(tmp_path, content, says):
+    (tmp_path / "in.yaml").write_bytes(content.encode("latin-1"))
+    result = pilotage("explain", "--demo", "-f", "in.yaml", folder=tmp_path)
+    assert (result.returncode, result.stdout) == (2, b"")
+    assert re.fullmatch(f"error: in.yaml: .*{says}.*\n", result.stderr.decode())
