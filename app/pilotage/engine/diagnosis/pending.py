@@ -1,0 +1,187 @@
+"""The pending pods, in groups of like pods. One pod of each group is explained."""
+
+import heapq
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from pilotage.engine.diagnosis.entries import MAX_DETAILS
+from pilotage.engine.diagnosis.fragmentation import Scatter, scattered
+from pilotage.engine.diagnosis.steps import Steps
+from pilotage.engine.engine import Engine
+from pilotage.engine.explainer import Explainer
+from pilotage.engine.explanation import Explanation, ProvenFix
+from pilotage.engine.waiting import WOKEN_AT
+from pilotage.model import Json, Pod
+from pilotage.model.pod_spec import PodSpec
+
+State = Literal["blocked", "gated", "fits", "placing", "unexamined"]
+
+FIXES_KEPT = 3
+_PODS_A_STEP = 500
+# Controllers give each replica its own value of these.
+_PERSONAL = frozenset(
+    {
+        "apps.kubernetes.io/pod-index",
+        "batch.kubernetes.io/job-completion-index",
+        "statefulset.kubernetes.io/pod-name",
+        WOKEN_AT,
+    }
+)
+
+
+@dataclass
+class Group:
+    """`pod` is the one that was explained. `keys` names the first of all `count` pods.
+
+    `cause` is what rules out the closest node, and `detail` has that node's figures.
+    """
+
+    pod: Pod
+    gang: str = ""
+    count: int = 0
+    keys: list[str] = field(default_factory=list)
+    state: State = "unexamined"
+    cause: str = ""
+    detail: str = ""
+    message: str = ""
+    node: str = ""
+    fixes: list[ProvenFix] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    scatter: Scatter | None = None
+
+    def as_json(self, most_pods: int = MAX_DETAILS) -> Json:
+        return {
+            "count": self.count,
+            "pods": self.keys[:most_pods],
+            "state": self.state,
+            "cause": self.cause,
+            "message": self.message,
+            "node": self.node or None,
+            "gang": self.gang or None,
+            "priority": self.pod.priority,
+            "requests": self.pod.requests,
+            "fixes": [{"text": text, "nodeCount": len(nodes)} for text, nodes in self.fixes],
+            "notes": self.notes,
+        }
+
+
+@dataclass
+class Queue:
+    """`groups` has the explained ones. `unexamined` stands for all pods beyond the limit.
+
+    `newest` is when the latest pod was made, which is the nearest that a snapshot has to now.
+    """
+
+    groups: list[Group]
+    unexamined: Group | None
+    newest: float
+
+    @property
+    def all(self) -> list[Group]:
+        return [*self.groups, self.unexamined] if self.unexamined else self.groups
+
+
+def examine_queue(engine: Engine, most_groups: int, preemption: bool) -> Steps[Queue]:
+    groups, newest = yield from _grouped(engine)
+    # Where there are too many, the highest priorities and then the largest groups are explained.
+    ranks = []
+    for number, group in enumerate(groups):
+        ranks.append((-group.pod.priority, -group.count, number))
+        yield
+    chosen = dict.fromkeys(number for *_, number in heapq.nsmallest(most_groups, ranks))
+    for number in chosen:
+        yield from _examine(engine, groups[number], preemption)
+    rest = None
+    for number, group in enumerate(groups):
+        if number not in chosen:
+            rest = rest or Group(group.pod)
+            rest.count += group.count
+            rest.keys += group.keys[: MAX_DETAILS - len(rest.keys)]
+        yield
+    return Queue([groups[number] for number in chosen], rest, newest)
+
+
+@contextmanager
+def explaining(engine: Engine, pod: Pod, *, preemption: bool) -> Iterator[Explanation]:
+    """Without drawing on the seeded ties, so that looking changes no later decision."""
+    ties = engine.judge.random.getstate()
+    try:
+        with Explainer(engine).explaining(pod, preemption=preemption) as explanation:
+            yield explanation
+    finally:
+        engine.judge.random.setstate(ties)
+
+
+def _grouped(engine: Engine) -> Steps[tuple[list[Group], float]]:
+    groups: dict[Hashable, Group] = {}
+    # Hashing a spec is slow, and replicas share theirs.
+    number_by_id: dict[int, int] = {}
+    numbers: dict[PodSpec, int] = {}
+    pods, newest = list(engine.cluster.pods.values()), 0.0
+    for start in range(0, len(pods), _PODS_A_STEP):
+        some_pods = pods[start : start + _PODS_A_STEP]
+        newest = max(newest, *(pod.created for pod in some_pods))
+        for pod in [each for each in some_pods if not each.node_name and each.pending]:
+            if (spec := number_by_id.get(id(pod.spec))) is None:
+                spec = number_by_id[id(pod.spec)] = numbers.setdefault(pod.spec, len(numbers))
+            roster = engine.gangs.rosters.by_member.get(pod.uid)
+            claim = engine.ledger.claims.get(pod.uid)
+            shape = (
+                *(spec, pod.namespace, pod.owner, pod.claims, pod.disks, claim and claim.state),
+                *(_shared(pod.labels), _shared(pod.annotations)),
+            )
+            if (group := groups.get(shape)) is None:
+                group = groups[shape] = Group(pod, roster.key if roster else "")
+            group.count += 1
+            if len(group.keys) < MAX_DETAILS:
+                group.keys.append(pod.key)
+            yield
+        yield
+    return list(groups.values()), newest
+
+
+def _shared(marks: Mapping[str, str]) -> Hashable:
+    return frozenset(item for item in marks.items() if item[0] not in _PERSONAL)
+
+
+def _examine(engine: Engine, group: Group, preemption: bool) -> Steps[None]:
+    pod, known = group.pod, engine.cluster.pods.get(group.pod.key)
+    if not (known and known.uid == pod.uid and known.pending):
+        group.state, group.cause = "placing", "it has just left the queue"
+    elif pod.spec.gates:
+        group.state, group.cause = "gated", f"scheduling gates: {', '.join(pod.spec.gates)}"
+    elif claim := engine.ledger.claims.get(pod.uid):
+        group.state, group.node = "placing", claim.pod.node_name
+        group.cause = f"its place is {claim.state.value}"
+    else:
+        with explaining(engine, pod, preemption=preemption) as explanation:
+            _describe(group, explanation)
+        if group.state == "blocked" and not explanation.error:
+            yield
+            group.scatter = yield from scattered(engine.judge, pod)
+    yield
+
+
+def _describe(group: Group, explanation: Explanation) -> None:
+    verdicts = explanation.choice.verdicts
+    group.message = str(explanation.error or verdicts.message())
+    group.fixes, group.notes = explanation.fixes[:FIXES_KEPT], explanation.notes
+    if explanation.chosen:
+        group.state, group.node = "fits", explanation.chosen
+        group.cause = (
+            f"fits on {np.count_nonzero(verdicts.fits):,} of {len(verdicts.nodes):,} nodes"
+        )
+        return
+    group.state, group.cause = "blocked", "the cluster has no nodes"
+    if verdicts.nodes and (closest := explanation.closest()) is not None:
+        reasons = explanation.reasons(closest)
+        # A reason that holds for the whole gang comes first, and sums up the others.
+        reasons = reasons[:1] if group.gang else reasons
+        group.cause = ", ".join(dict.fromkeys(reason.text for reason in reasons))
+        if details := "; ".join(reason.detail for reason in reasons if reason.detail):
+            where = "" if group.gang else f"closest is {verdicts.nodes[closest].name}: "
+            group.detail = f"{where}{details}"

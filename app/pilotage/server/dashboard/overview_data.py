@@ -1,0 +1,38 @@
+"""The diagnosis and the recent decisions, cut to the size of a page."""
+
+import orjson
+
+from pilotage.engine.diagnosis import Steps, diagnose
+from pilotage.engine.engine import Engine
+
+GROUPS_EXPLAINED = 50
+DETAILS_SHOWN = 24
+GANGS_SHOWN = 200
+DECISIONS_SHOWN = 60
+
+
+def report(engine: Engine) -> Steps[bytes]:
+    """A search for victims cannot be cut into slices, so it waits until a pod is opened."""
+    found = yield from diagnose(engine, most_groups=GROUPS_EXPLAINED, preemption=False)
+    yield
+    lines = engine.judge.pipelines.values()
+    scorers = (name for line in lines for name in line.profile.points["score"])
+    return orjson.dumps(
+        {
+            **found.as_json(DETAILS_SHOWN, GANGS_SHOWN),
+            "mode": engine.policy.mode,
+            "live": engine.api.live,
+            "scorers": list(dict.fromkeys(scorers)),
+        }
+    )
+
+
+def decisions(engine: Engine) -> Steps[bytes]:
+    history = engine.history
+    recent = list(history.recent)[: -DECISIONS_SHOWN - 1 : -1]
+    totals = [(verb, outcome, count) for (verb, outcome), count in history.totals.items()]
+    yield
+    # Scores are named tuples, which orjson leaves to `default`.
+    return orjson.dumps(
+        {"decisions": recent, "totals": totals}, default=lambda ranked: ranked._asdict()
+    )

@@ -1,0 +1,84 @@
+"""A pod's explanation, in a size that does not depend on the size of the cluster."""
+
+import numpy as np
+
+from pilotage.cluster import Mask
+from pilotage.engine.diagnosis.pending import explaining
+from pilotage.engine.engine import Engine
+from pilotage.engine.explanation import Explanation, detail_of
+from pilotage.engine.results import Ranked
+from pilotage.framework import Rejection
+from pilotage.model import Json, Object, Pod
+
+BEST_SHOWN = 5
+REASONS_SHOWN = 12
+NODES_SHOWN = 3
+FIXES_SHOWN = 6
+LONGEST_VALUE = 1000
+
+
+def marks_of(subject: Object) -> Json:
+    return {
+        "labels": subject.labels,
+        "annotations": {
+            key: value if len(value) <= LONGEST_VALUE else f"{value[:LONGEST_VALUE]}…"
+            for key, value in subject.annotations.items()
+        },
+    }
+
+
+def pod_in_full(engine: Engine, pod: Pod) -> Json:
+    with explaining(engine, pod, preemption=True) as explanation:
+        verdicts = explanation.choice.verdicts
+        return {
+            "pod": pod.key,
+            **marks_of(pod),
+            "requests": pod.requests,
+            "priority": pod.priority,
+            "scheduler": pod.spec.scheduler_name,
+            "failure": pod.failure,
+            "chosen": explanation.chosen,
+            "error": str(explanation.error or ""),
+            "nodes": len(verdicts.nodes),
+            "fitting": int(np.count_nonzero(verdicts.fits)),
+            "notes": explanation.notes,
+            "best": [each._asdict() for each in _best(explanation)],
+            "reasons": _reasons(explanation),
+            "fixes": [
+                {"text": text, "count": len(nodes), "nodes": nodes[:NODES_SHOWN]}
+                for text, nodes in explanation.fixes[:FIXES_SHOWN]
+            ],
+        }
+
+
+def _best(explanation: Explanation) -> list[Ranked]:
+    choice = explanation.choice
+    if not choice.scores:
+        return []
+    chosen = choice.scores.at(int(np.count_nonzero(choice.verdicts.fits[: choice.position])))
+    others = [each for each in choice.scores.best(BEST_SHOWN) if each.node != chosen.node]
+    return [chosen, *others[: BEST_SHOWN - 1]]
+
+
+def _reasons(explanation: Explanation) -> list[Json]:
+    """Each reason with its count of nodes, and those of them where the least else is wrong."""
+    verdicts = explanation.choice.verdicts
+    alike: dict[tuple[str, str], list[Rejection]] = {}
+    for plugin, each in verdicts.found:
+        if each.mask.any():
+            alike.setdefault((plugin, each.text), []).append(each)
+    masks: dict[tuple[str, str], Mask] = {
+        key: np.logical_or.reduce([each.mask for each in found]) for key, found in alike.items()
+    }
+    obstacles = sum(masks.values(), np.zeros(len(verdicts.nodes), np.int64))
+    reasons = []
+    for key in sorted(masks, key=lambda each: -np.count_nonzero(masks[each]))[:REASONS_SHOWN]:
+        positions, examples = np.flatnonzero(masks[key]), []
+        for position in positions[np.argsort(obstacles[positions], kind="stable")[:NODES_SHOWN]]:
+            node = verdicts.nodes[position]
+            rejection = next(each for each in alike[key] if each.mask[position])
+            examples.append({"node": node.name, "detail": detail_of(rejection, node)})
+        reasons.append(
+            {"plugin": key[0], "text": key[1], "count": len(positions), "examples": examples}
+        )
+    return reasons
