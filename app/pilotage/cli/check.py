@@ -1,23 +1,70 @@
 """`pilotage check`."""
 
+from dataclasses import replace
+from typing import Annotated
+
+from typer import Exit, Option
+
 from pilotage.cli import options
-from pilotage.cli.source import Source
+from pilotage.cli.serve import LeaseFlag
+from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import console, styled
-from pilotage.framework.policy import load_policy
+from pilotage.framework.policy import Policy, load_policy
+from pilotage.kube import permissions
+from pilotage.kube.client import Client
+from pilotage.kube.kubeconfig import NoCluster
+from pilotage.kube.lease import Lease
 
 
-def check(config: options.Config = None) -> None:
-    """Test a policy: its keys, its plugins and their arguments.
+def check(
+    config: options.Config = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    demo: options.Demo = False,
+    lease: LeaseFlag = None,
+    user: Annotated[
+        str | None, Option("--as", metavar="USER", help="Test this user's permissions.")
+    ] = None,
+) -> None:
+    """Test a policy, and whether the cluster allows all that it needs.
+
+    The exit status is 2 for a bad policy, and 1 if a permission is missing.
 
     \b
     Example:
       pilotage check --config policy.yaml
+      pilotage check --config policy.yaml --as system:serviceaccount:pilotage:pilotage
     """
     policy, out = load_policy(config), console()
-    Source(demo=True).engine(policy)
-    out.print(
-        styled(f"{config or 'The default policy'} is valid. Its mode is {policy.mode}.", "green")
-    )
+    source, engine = Source(kubeconfig, context, snapshot, demo), Source(demo=True).engine(policy)
+    needs = permissions.needed(engine, Lease.chosen(lease, policy))
+    _describe(policy, str(config or "The default policy"))
+    if source.file:
+        run(source.fill(engine.cluster, engine.kinds))
+        out.print("The cluster can be read. A file needs no permissions.")
+        return
+    try:
+        connection = source.client.connection
+    except NoCluster:
+        if context or user:
+            raise
+        out.print("No cluster is configured, so permissions were not tested.")
+        return
+    if user:
+        connection = replace(connection, headers=(("Impersonate-User", user),))
+    lacking = run(permissions.missing(Client(connection), needs))
+    for right, need in lacking.items():
+        word, colour = ("Optional, missing", "yellow") if need.optional else ("Missing", "red")
+        out.print(styled(f"{word}: {right}, for {need.purpose}", colour))
+    if not all(need.optional for need in lacking.values()):
+        raise Exit(1)
+    out.print(styled(f"{connection.server} allows all that this policy needs.", "green"))
+
+
+def _describe(policy: Policy, name: str) -> None:
+    out = console()
+    out.print(styled(f"{name} is valid. Its mode is {policy.mode}.", "green"))
     for profile in policy.profiles:
         scores = (f"{name} x{profile.plugins[name].weight}" for name in profile.points["score"])
         out.print(styled(f"Profile {profile.name}", "bold"))

@@ -19,9 +19,18 @@ def scheduler_config(
         str, Option("--url", metavar="URL", help="Where kube-scheduler reaches Pilotage.")
     ] = "http://127.0.0.1:8888",
     config: options.Config = None,
+    ca_file: Annotated[
+        str | None, Option(metavar="PATH", help="The authority that signed Pilotage's certificate.")
+    ] = None,
+    cert_file: Annotated[
+        str | None, Option(metavar="PATH", help="kube-scheduler's client certificate.")
+    ] = None,
+    key_file: Annotated[str | None, Option(metavar="PATH", help="Its key.")] = None,
     output: options.OutputSyntax = options.Syntax.YAML,
 ) -> None:
     """Write the KubeSchedulerConfiguration that suits a policy.
+
+    Each PATH is as kube-scheduler will see it.
 
     \b
     Example:
@@ -30,7 +39,13 @@ def scheduler_config(
     policy = load_policy(config)
     pipelines = Source(demo=True).engine(policy).judge.pipelines
     counted = {name: pipeline.counted for name, pipeline in pipelines.items()}
-    written = writer.scheduler_config(policy, _checked(url), counted)
+    files = {"caFile": ca_file, "certFile": cert_file, "keyFile": key_file}
+    tls = {key: path for key, path in files.items() if path}
+    if tls and not url.lower().startswith("https:"):
+        raise BadInput("--ca-file, --cert-file and --key-file need a --url that starts with https")
+    if bool(cert_file) != bool(key_file):
+        raise BadInput("--cert-file and --key-file go together")
+    written = writer.scheduler_config(policy, _checked(url), counted, tls)
     if output is options.Syntax.JSON:
         print_json(written)
     else:

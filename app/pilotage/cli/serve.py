@@ -1,7 +1,9 @@
 """`pilotage serve`."""
 
 import sys
+import time
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -9,10 +11,26 @@ from typer import Option
 from pilotage.cli import options
 from pilotage.cli.logs import configure_logs
 from pilotage.cli.source import Source, run
-from pilotage.framework.policy import load_policy
+from pilotage.cluster import Cluster
+from pilotage.engine.engine import Engine
+from pilotage.engine.shadow import ShadowEngine
+from pilotage.framework.policy import Policy, load_policy
+from pilotage.kube.actions import LiveApi
 from pilotage.kube.client import is_loopback
-from pilotage.kube.mirror import WATCH_SECONDS, Mirror
+from pilotage.kube.lease import Lease
+from pilotage.kube.mirror import MAX_STALENESS_SECONDS, WATCH_SECONDS, Mirror
 from pilotage.model import BadInput
+from pilotage.offline.memory import MemoryApi
+from pilotage.server.tls import ReloadingContext
+
+LeaseFlag = Annotated[
+    str | None,
+    Option(
+        "--lease",
+        metavar="NAMESPACE/NAME",
+        help="kube-scheduler's Lease, where it has replicas. Default: the policy's leaderElection.",
+    ),
+]
 
 
 class LogLevel(StrEnum):
@@ -31,6 +49,31 @@ def serve(
     port: Annotated[
         int, Option(min=0, max=65535, metavar="N", help="The port to listen on.")
     ] = 8888,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A DNS name that requests may use. May be repeated."),
+    ] = None,
+    probe_port: Annotated[
+        int | None,
+        Option(min=0, max=65535, metavar="N", help="A port with only the probes and /metrics."),
+    ] = None,
+    probe_host: Annotated[
+        str, Option(metavar="ADDRESS", help="That port's address.")
+    ] = "127.0.0.1",
+    tls_cert: Annotated[
+        Path | None, Option(metavar="FILE", help="Serve HTTPS with this certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key.")] = None,
+    client_ca: Annotated[
+        Path | None, Option(metavar="FILE", help="Admit only clients that this authority signed.")
+    ] = None,
+    lease: LeaseFlag = None,
+    record: Annotated[
+        Path | None, Option(metavar="DIR", help="Save each request here, without secrets.")
+    ] = None,
+    record_limit: Annotated[
+        int, Option(min=1, metavar="MIB", help="Stop recording at this size.")
+    ] = 100,
     seed: options.Seed = None,
     watch_timeout: Annotated[
         int,
@@ -41,7 +84,7 @@ def serve(
         Option(
             min=1, metavar="SECONDS", help="Answer Error when the cache may be older than this."
         ),
-    ] = 90,
+    ] = MAX_STALENESS_SECONDS,
     log_level: Annotated[LogLevel, Option(help="info logs one line a decision.")] = LogLevel.INFO,
     log_format: Annotated[
         options.Format | None, Option(help="The default is text on a terminal, and json elsewhere.")
@@ -56,25 +99,50 @@ def serve(
     """
     # FastAPI takes a while to import, and no other command needs it.
     from pilotage.server import run as server  # noqa: PLC0415
+    from pilotage.server.leadership import Leadership  # noqa: PLC0415
+    from pilotage.server.recorder import Recording  # noqa: PLC0415
     from pilotage.server.service import Service  # noqa: PLC0415
 
     configure_logs(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
     policy, source = load_policy(config), Source(kubeconfig, context, snapshot, demo)
-    if not source.file and not is_loopback(host):
+    tls, followed = _tls(tls_cert, tls_key, client_ca), Lease.chosen(lease, policy)
+    if not (source.file or client_ca or is_loopback(host)):
         raise BadInput(
-            f"--host {host}: with a cluster's credentials, Pilotage listens only on loopback"
+            f"--host {host}: with a cluster's credentials, Pilotage listens beyond loopback only "
+            "behind client certificates. Give --tls-cert, --tls-key and --client-ca."
         )
-    if max_staleness <= watch_timeout:
+    if not max_staleness > watch_timeout:
         raise BadInput(
             "--max-staleness must be above --watch-timeout, or a quiet cluster looks stale"
         )
+    recording = Recording(record, record_limit * 2**20) if record else None
 
     async def work() -> None:
-        engine, mirror = source.engine(policy, seed, read_only=policy.mode == "shadow"), None
+        engine, mirror, leadership = _engine(source, policy, seed), None, None
         if source.file:
             await source.fill(engine.cluster, engine.kinds, lenient=True)
         else:
             mirror = Mirror(source.client, engine.cluster, engine.kinds, watch_timeout)
-        await server.serve(Service(engine, mirror, max_staleness), server.listen(host, port))
+            leadership = Leadership(followed, source.client, engine, mirror) if followed else None
+        probes = None if probe_port is None else server.listen(probe_host, probe_port)
+        names = [host, *(allow_host or ())]
+        doors = server.Doors(server.listen(host, port), probes, tls, names)
+        await server.serve(Service(engine, mirror, max_staleness, leadership), doors, recording)
 
     run(work())
+
+
+def _engine(source: Source, policy: Policy, seed: int | None) -> Engine:
+    if policy.mode != "shadow":
+        return source.engine(policy, seed, read_only=False)
+    cluster = Cluster()
+    api = MemoryApi(cluster, time.time) if source.file else LiveApi(source.client, read_only=True)
+    return ShadowEngine(policy, cluster, api, seed)
+
+
+def _tls(cert: Path | None, key: Path | None, client_ca: Path | None) -> ReloadingContext | None:
+    if cert and key:
+        return ReloadingContext(cert, key, client_ca)
+    if cert or key or client_ca:
+        raise BadInput("TLS needs both --tls-cert and --tls-key")
+    return None

@@ -13,17 +13,20 @@ MAX_DEPTH = 100
 MAX_EXPANDED = 16 * 2**20
 
 _ANCHOR = re.compile(r"(?:^|[\s\[{,:])&[\w-]")
-_DEEP = re.compile(rf"[\[{{](?:[^\[\]{{}}]*+[\[{{]){{{MAX_DEPTH}}}")
+_BRACKET = re.compile(r"""[\[\]{}]|"(?:[^"\\\n]|\\.)*+"?|'(?<!\w')[^'\n]*+'?|#(?<=\s#).*""")
+_TOO_DEEP = f"nests more than {MAX_DEPTH} levels deep"
 
 
 def load_yaml(text: str) -> list[Any]:
     """Every document that is not empty."""
     try:
-        if _ANCHOR.search(text) or _DEEP.search(text):
+        if _ANCHOR.search(text) or _looks_deep(text):
             _check_size(text)
         documents = ryaml.loads_all(text) or []
     except (ryaml.InvalidYamlError, yaml.YAMLError, TypeError) as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        if "recursion limit" in problem or "nesting depth" in problem:
+            raise BadInput(_TOO_DEEP) from None
         hint = (
             " (YAML is indented with spaces, not tabs)" if re.search(r"^ *\t", text, re.M) else ""
         )
@@ -38,6 +41,19 @@ def dump_yaml(value: object) -> str:
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:  # noqa: ARG002
         return True
+
+
+def _looks_deep(text: str) -> bool:
+    """A quick guess. The parser takes quadratic time over deep brackets before it refuses them."""
+    depth = 0
+    for token in _BRACKET.findall(text) if text.count("[") + text.count("{") > MAX_DEPTH else ():
+        if token in "[{":
+            depth += 1
+            if depth > MAX_DEPTH:
+                return True
+        elif token in "]}" and depth:
+            depth -= 1
+    return False
 
 
 def _check_size(text: str) -> None:
@@ -58,7 +74,7 @@ def _check_size(text: str) -> None:
             anchor, start = opened.pop()
             sizes[anchor] = total - start
         if len(opened) > MAX_DEPTH:
-            raise BadInput(f"nests more than {MAX_DEPTH} levels deep")
+            raise BadInput(_TOO_DEEP)
         if total > len(text) + MAX_EXPANDED:
             raise BadInput(f"has YAML aliases that add more than {MAX_EXPANDED >> 20} MiB")
 

@@ -36,7 +36,8 @@ def scheduler_config(
 
 def _extenders(policy: Policy, url: str, tls: Json | None) -> list[Json]:
     def entry(timeout: str, **verbs: object) -> Json:
-        secure = {"enableHTTPS": True, "tlsConfig": tls} if tls else {}
+        # With `enableHTTPS` and no authority, kube-scheduler would trust any server.
+        secure = {"enableHTTPS": "caFile" in tls, "tlsConfig": tls} if tls else {}
         return {
             "urlPrefix": url,
             **verbs,

@@ -16,6 +16,10 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 Pem = bytes | Path
 
 
+class NoCluster(BadInput):
+    """Nothing on this machine names a cluster."""
+
+
 @dataclass(frozen=True)
 class Exec:
     """A program that prints credentials, as EKS, GKE and AKS use."""
@@ -56,7 +60,7 @@ def find_connection(kubeconfig: Path | None, context: str | None) -> Connection:
         return connection
     if (usual := Path.home() / ".kube" / "config").exists():
         return from_kubeconfigs([usual], context)
-    raise BadInput("no cluster: give --kubeconfig, --snapshot or --demo, or set KUBECONFIG")
+    raise NoCluster("no cluster: give --kubeconfig, --snapshot or --demo, or set KUBECONFIG")
 
 
 def from_service_account(folder: Path) -> Connection | None:

@@ -11,6 +11,7 @@ from pilotage.kube.watcher import Watcher
 from pilotage.model import Kind
 
 WATCH_SECONDS = 20
+MAX_STALENESS_SECONDS = 90.0
 
 
 class Mirror:
@@ -23,10 +24,7 @@ class Mirror:
     ) -> None:
         self.watchers = [Watcher(client, cluster, kind, watch_seconds) for kind in kinds]
         self._tasks = Tasks()
-
-    @property
-    def warm(self) -> bool:
-        return all(each.listed.is_set() for each in self.watchers)
+        self._restarting = asyncio.Lock()
 
     @property
     def staleness(self) -> float:
@@ -48,8 +46,9 @@ class Mirror:
 
     async def catch_up(self) -> None:
         """Return once the cache holds all that the API server held when this was called."""
-        await self.stop()
-        for watcher in self.watchers:
-            watcher.start_over()
-        self.start()
+        async with self._restarting:
+            await self.stop()
+            for watcher in self.watchers:
+                watcher.start_over()
+            self.start()
         await self.warmed()

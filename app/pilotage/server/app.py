@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 
 from pilotage import __version__
 from pilotage.server import wire
+from pilotage.server.dashboard import dashboard_routes
 from pilotage.server.decoding import Malformed
 from pilotage.server.explain import explain_routes
 from pilotage.server.probes import probes
@@ -37,8 +38,9 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lambda _: service.running(),
         exception_handlers={Malformed: _malformed, HTTPException: _no_route, Exception: _bug},
     )
-    for router in (Verbs(service).router(), probes(service), explain_routes(service)):
-        app.include_router(router)
+    app.include_router(Verbs(service).router())
+    for routes in (probes, explain_routes, dashboard_routes):
+        app.include_router(routes(service))
     return app
 
 

@@ -18,6 +18,10 @@ M = TypeVar("M", bound=BaseModel)
 
 # 5,000 whole nodes with their image lists come to about 80 MiB.
 MAX_BODY = 128 * 2**20
+# They hold about 3 million values. Parsed, a value takes up to 100 times its two bytes of JSON.
+MAX_VALUES = 5_000_000
+# The API server takes no larger object.
+MAX_POD = 3 * 2**20
 
 
 class Malformed(Exception):
@@ -46,8 +50,16 @@ async def read_body(request: Request) -> bytes:
 
 
 def parse(model: type[M], body: bytes) -> M:
+    large = len(body) > MAX_POD
+    if large and sum(map(body.count, b",[{")) > MAX_VALUES:
+        raise Malformed(413, f"the body holds more than {MAX_VALUES:,} values")
     try:
-        return model.model_validate(_json(body))
+        message = model.model_validate(_json(body))
+        if large and len(orjson.dumps(getattr(message, "Pod", None))) > MAX_POD:
+            raise Malformed(413, f"Pod: is larger than {MAX_POD >> 20} MiB")
+        return message
+    except orjson.JSONEncodeError:
+        raise Malformed(422, "Pod: nests too deeply") from None
     except ValidationError as failure:
         error = failure.errors(include_url=False, include_input=False)[0]
         if error["type"] == "value_error":

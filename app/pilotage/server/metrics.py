@@ -10,10 +10,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from pilotage.engine.ledger import State
+from pilotage.engine.shadow import ShadowEngine
 from pilotage.server.service import Service
 
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 MAX_GAUGES_A_PLUGIN = 100
+VERBS = ("filter", "prioritize", "preempt", "bind", "shadow")
 
 
 def make_registry(service: Service) -> CollectorRegistry:
@@ -27,7 +29,7 @@ def make_registry(service: Service) -> CollectorRegistry:
         buckets=BUCKETS,
         registry=registry,
     )
-    by_verb = {verb: seconds.labels(verb) for verb in ("filter", "prioritize", "preempt", "bind")}
+    by_verb = {verb: seconds.labels(verb) for verb in VERBS}
     service.engine.history.observers.append(lambda each: by_verb[each.verb].observe(each.seconds))
     return registry
 
@@ -59,6 +61,9 @@ class _Records(Collector):
     def _cache(self) -> Iterator[Metric]:
         service, cluster = self._service, self._engine.cluster
         yield family(Gauge, "ready", "1 while Pilotage answers.", not service.why_not_ready())
+        if leadership := service.leadership:
+            meaning = "1 once called in the Lease's current term."
+            yield family(Gauge, "leading", meaning, leadership.leading)
         yield family(
             Gauge,
             "cache_staleness_seconds",
@@ -99,6 +104,9 @@ class _Records(Collector):
         )
         actions = {action: engine.waiting.nudges[action] for action in ("wake", "steer", "evict")}
         yield family(Total, "actions", "Pods woken, steered and evicted.", actions, "action")
+        if isinstance(engine, ShadowEngine):
+            meaning = "Placements compared, by the plugin that disagreed."
+            yield family(Total, "shadow_pods", meaning, engine.compared, "outcome", "plugin")
 
     def _plugins(self) -> Iterator[Metric]:
         seconds: dict[tuple[str, str], float] = {}

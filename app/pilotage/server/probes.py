@@ -9,6 +9,8 @@ from pilotage.server.metrics import make_registry
 from pilotage.server.replies import json_reply
 from pilotage.server.service import Service
 
+PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
+
 
 def probes(service: Service) -> APIRouter:
     router, registry = APIRouter(tags=["operations"]), make_registry(service)
@@ -24,8 +26,8 @@ def probes(service: Service) -> APIRouter:
     async def readyz() -> Response:
         """The cache is warm, and not too stale to answer from."""
         why, cluster = service.why_not_ready(), service.engine.cluster
-        if why and service.mirror and (errors := service.mirror.errors):
-            why += ": {}: {}".format(*next(iter(errors.items())))
+        if why and (trouble := service.trouble):
+            why += f": {trouble}"
         readiness = wire.Readiness(
             ready=not why,
             reason=why,

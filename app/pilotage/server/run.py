@@ -1,11 +1,22 @@
 """Serving the application with uvicorn."""
 
+import asyncio
+import signal
 import socket
+import ssl
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
 
 import structlog
 import uvicorn
+from starlette.types import ASGIApp
 
 from pilotage.server.app import create_app
+from pilotage.server.guard import BrowserGuard, ProbesOnly
+from pilotage.server.recorder import Recorder, Recording
 from pilotage.server.service import Service
 
 # Above the 90 s after which Go drops an idle connection, so that we never close one that it uses.
@@ -15,15 +26,36 @@ SHUTDOWN_SECONDS = 20
 log = structlog.get_logger()
 
 
+@dataclass(frozen=True)
+class Doors:
+    """Where to listen. `names` are those that a request's Host may have, beside addresses."""
+
+    main: socket.socket
+    probes: socket.socket | None = None
+    tls: ssl.SSLContext | None = None
+    names: Collection[str] = ()
+
+
 class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
         self._service = service
 
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:  # noqa: ARG002
+        """uvicorn's own raises the signal again at the end, and an orderly exit is no failure."""
+        self.force_exit, self.should_exit = self.should_exit and sig == signal.SIGINT, True
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        log.info("shutting down")
         # uvicorn waits for open requests, and a held gang's would stay open.
-        self._service.engine.stand_down("Pilotage is shutting down")
+        await self._service.drain()
         await super().shutdown(sockets)
+
+
+class _SideServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -34,9 +66,28 @@ def listen(host: str, port: int) -> socket.socket:
         raise OSError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-async def serve(service: Service, listener: socket.socket) -> None:
-    config = uvicorn.Config(
-        create_app(service),
+async def serve(service: Service, doors: Doors, recording: Recording | None = None) -> None:
+    app: ASGIApp = create_app(service)
+    app = BrowserGuard(Recorder(app, recording) if recording else app, doors.names)
+    main = _Server(_config(app, ssl_context_factory=doors.tls and (lambda *_: doors.tls)), service)
+    side = _SideServer(_config(ProbesOnly(app), lifespan="off"))
+    log.info(
+        "listening",
+        url=_url("https" if doors.tls else "http", doors.main),
+        **({"probes": _url("http", doors.probes)} if doors.probes else {}),
+    )
+    probing = doors.probes and asyncio.create_task(side.serve([doors.probes]))
+    try:
+        await main.serve([doors.main])
+    finally:
+        side.should_exit = side.force_exit = True
+        if probing:
+            await probing
+
+
+def _config(app: ASGIApp, **more: Any) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
         log_config=None,
         access_log=False,
         server_header=False,
@@ -45,7 +96,10 @@ async def serve(service: Service, listener: socket.socket) -> None:
         ws="none",
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        **more,
     )
+
+
+def _url(scheme: str, listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    log.info("listening", url=f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
-    await _Server(config, service).serve([listener])
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

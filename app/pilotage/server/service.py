@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -10,11 +11,16 @@ import structlog
 from pilotage.engine.background import Background
 from pilotage.engine.engine import Engine
 from pilotage.engine.errors import AttemptError
-from pilotage.kube.mirror import Mirror
+from pilotage.engine.ledger import State
+from pilotage.engine.tasks import Tasks
+from pilotage.kube.mirror import MAX_STALENESS_SECONDS, Mirror
+from pilotage.server.leadership import Leadership
 
-MAX_STALENESS_SECONDS = 90.0
 # How long the start waits for the plugins' first outside data.
 FIRST_DATA_SECONDS = 2.0
+# How long the exit waits for binds that have arrived and are not yet sent.
+DRAIN_SECONDS = 5.0
+SHUTTING_DOWN = "Pilotage is shutting down"
 
 log = structlog.get_logger()
 
@@ -27,54 +33,88 @@ class Service:
     """Without a `mirror`, the cluster was filled from files and is ready as it is."""
 
     def __init__(
-        self, engine: Engine, mirror: Mirror | None, max_staleness: float = MAX_STALENESS_SECONDS
+        self,
+        engine: Engine,
+        mirror: Mirror | None,
+        max_staleness: float = MAX_STALENESS_SECONDS,
+        leadership: Leadership | None = None,
     ) -> None:
-        self.engine, self.mirror = engine, mirror
-        self.background = Background(engine, may_act=lambda: not self.why_not_ready())
+        self.engine, self.mirror, self.leadership = engine, mirror, leadership
+        self.background = Background(engine, self._may_act)
         self._max_staleness = max_staleness
-        self._started = False
+        self._closed = "Pilotage is still loading the cluster"
+        self._tasks = Tasks()
 
     @property
     def staleness(self) -> float:
         return self.mirror.staleness if self.mirror else 0
 
+    @property
+    def trouble(self) -> str:
+        """What the API server last failed at, in words that may change from call to call."""
+        errors = self.mirror.errors if self.mirror else {}
+        if self.leadership and self.leadership.error:
+            errors["leases"] = self.leadership.error
+        return next((f"{resource}: {error}" for resource, error in errors.items()), "")
+
     def why_not_ready(self) -> str:
-        mirror = self.mirror
-        if not self._started or (mirror and not mirror.warm):
-            return "Pilotage is still loading the cluster"
-        if self.staleness > self._max_staleness:
+        """A standby is ready too."""
+        if not self._closed and self.staleness > self._max_staleness:
             return f"Pilotage has not heard from the API server for over {self._max_staleness:g} s"
-        return ""
+        return self._closed
 
     async def admit(self) -> None:
         """Raise rather than guess."""
-        if why := self.why_not_ready():
+        why = self.why_not_ready()
+        if not why and self.leadership and not self.leadership.confirmed:
+            why = await self.leadership.take_lead() or self.why_not_ready()
+        if why:
             raise NotReady(why)
+
+    async def drain(self) -> None:
+        """Admit nothing more, release the gangs that are held, and let other binds go out."""
+        self._closed, engine = SHUTTING_DOWN, self.engine
+        for plan in list(engine.gangs.plans.values()):
+            if not plan.opened.is_set():
+                engine.gangs.cancel(plan, SHUTTING_DOWN, cool_down=False)
+        claims, deadline = engine.ledger.claims.values(), time.monotonic() + DRAIN_SECONDS
+        while time.monotonic() < deadline:
+            if all(each.sent or each.state is not State.BINDING for each in claims):
+                break
+            await asyncio.sleep(0.02)
+        engine.stand_down(SHUTTING_DOWN)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        starting = asyncio.create_task(self._start())
         try:
-            if not self.mirror:
-                await starting
+            if self.mirror:
+                self._tasks.start(self._start())
+            else:
+                await self._start()
             yield
         finally:
-            starting.cancel()
-            self.engine.stand_down("Pilotage is shutting down")
+            await self._tasks.finish(0)
+            await self.drain()
             await self.background.stop()
             await self.engine.tasks.finish(5)
             if self.mirror:
                 await self.mirror.stop()
 
+    def _may_act(self) -> bool:
+        return not self.why_not_ready() and (not self.leadership or self.leadership.confirmed)
+
     async def _start(self) -> None:
-        if self.mirror:
-            self.mirror.start()
-            await self.mirror.warmed()
+        if self.leadership:
+            await self.leadership.begin()
+            self._tasks.start(self.leadership.follow())
+        elif self.mirror:
+            await self.mirror.catch_up()
         await self.background.start(FIRST_DATA_SECONDS)
         # The cache has no cycles worth finding, and a full collection would walk all of it.
         gc.collect()
         gc.freeze()
-        self._started = True
+        if self._closed != SHUTTING_DOWN:
+            self._closed = ""
         cluster = self.engine.cluster
         log.info(
             "ready", mode=self.engine.policy.mode, nodes=len(cluster.nodes), pods=len(cluster.pods)

@@ -14,6 +14,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from pilotage.engine.errors import AttemptError
+from pilotage.engine.shadow import all_kept, no_points
 from pilotage.model import POD, BadInput, Json, Pod
 from pilotage.server import replies, wire
 from pilotage.server.decoding import Offer, candidates_of, offer_of, parse, read_body
@@ -33,7 +34,8 @@ def described(request: type[BaseModel], reply: Any, **more: str) -> dict[str, An
     schema = {"$ref": f"#/components/schemas/{request.__name__}"}
     errors = {
         "400": "The body is not JSON.",
-        "413": "The body is too large.",
+        "403": "The request came from another site's page.",
+        "413": "The body is past a limit.",
         "422": "A field is missing, or has the wrong type.",
     } | {name.removeprefix("status_"): text for name, text in more.items()}
     return {
@@ -50,6 +52,8 @@ def described(request: type[BaseModel], reply: Any, **more: str) -> dict[str, An
 class Verbs:
     def __init__(self, service: Service) -> None:
         self._service, self._engine = service, service.engine
+        # A shadow passes everything through, even when it cannot judge.
+        self._shadow = service.engine.policy.mode == "shadow"
         self._advised = False
 
     def router(self) -> APIRouter:
@@ -86,6 +90,8 @@ class Verbs:
                 filtered = self._engine.filter(_pod(args.Pod), offer.names, offer.strangers)
         except (AttemptError, BadInput) as failure:
             error = str(failure)
+        if error and self._shadow:
+            filtered, error = all_kept(offer.names), ""
         return json_reply(replies.filter_result(offer, filtered, args.NodeNames is not None, error))
 
     async def prioritize(self, request: Request) -> Response:
@@ -96,6 +102,9 @@ class Verbs:
             offer = self._offer(args)
             points = self._engine.prioritize(_pod(args.Pod), offer.names, offer.strangers)
         except (AttemptError, BadInput) as error:
+            if self._shadow:
+                names = self._offer(args).names
+                return json_reply(replies.priorities(names, no_points(names)))
             # This reply has no place for an error, and kube-scheduler goes on without our scores.
             status = (
                 503 if isinstance(error, NotReady) else 422 if isinstance(error, BadInput) else 424
@@ -107,6 +116,8 @@ class Verbs:
         """The cheapest of these nodes where the pod would fit once the victims are gone."""
         args = parse(wire.ExtenderPreemptionArgs, await read_body(request))
         candidates = candidates_of(args)
+        if self._shadow:
+            return json_reply(replies.preemption_result(candidates))
         try:
             await self._service.admit()
             await self._see(uid for victims in candidates.values() for uid in victims.uids)

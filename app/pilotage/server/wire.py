@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 KubePod = Annotated[dict[str, Any], Field(description="A v1.Pod.")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
+MAX_NODES = 100_000
+MAX_VICTIMS = 10_000
 
 
 class Message(BaseModel):
@@ -32,7 +34,9 @@ class Message(BaseModel):
 
 
 class NodeList(Message):
-    items: list[dict[str, Any]] | None = Field(None, description="v1.Node objects.")
+    items: list[dict[str, Any]] | None = Field(
+        None, description="v1.Node objects.", max_length=MAX_NODES, fail_fast=True
+    )
 
 
 class ExtenderArgs(Message):
@@ -48,7 +52,7 @@ class ExtenderArgs(Message):
     )
 
     Pod: KubePod
-    NodeNames: list[str] | None = Field(None, fail_fast=True)
+    NodeNames: list[str] | None = Field(None, max_length=MAX_NODES, fail_fast=True)
     Nodes: NodeList | None = None
 
     @model_validator(mode="after")
@@ -78,12 +82,12 @@ class MetaPod(Message):
 
 
 class MetaVictims(Message):
-    Pods: list[MetaPod] | None = None
+    Pods: list[MetaPod] | None = Field(None, max_length=MAX_VICTIMS, fail_fast=True)
     NumPDBViolations: Count = 0
 
 
 class Victims(Message):
-    Pods: list[KubePod] | None = None
+    Pods: list[KubePod] | None = Field(None, max_length=MAX_VICTIMS, fail_fast=True)
     NumPDBViolations: Count = 0
 
 
@@ -91,8 +95,10 @@ class ExtenderPreemptionArgs(Message):
     """Either `NodeNameToMetaVictims`, with `nodeCacheCapable`, or `NodeNameToVictims`."""
 
     Pod: KubePod
-    NodeNameToMetaVictims: dict[str, MetaVictims] | None = None
-    NodeNameToVictims: dict[str, Victims] | None = None
+    NodeNameToMetaVictims: dict[str, MetaVictims] | None = Field(
+        None, max_length=MAX_NODES, fail_fast=True
+    )
+    NodeNameToVictims: dict[str, Victims] | None = Field(None, max_length=MAX_NODES, fail_fast=True)
 
 
 class ExtenderPreemptionResult(Message):

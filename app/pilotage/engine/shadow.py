@@ -1,0 +1,113 @@
+"""Shadow mode: pass everything through, and compare kube-scheduler's choices with our own.
+
+A pod is judged when the watch shows it bound, not when it is offered. By then the pods that
+kube-scheduler placed just before it are in the cache, and its /filter has waited for no plugin.
+"""
+
+# ruff: noqa: ARG002 - the verbs keep their signatures
+
+import asyncio
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pilotage.cluster import Ints, NodeInfo
+from pilotage.engine.engine import Engine, Filtered
+from pilotage.engine.errors import AttemptError
+from pilotage.engine.history import BEST_KEPT, Decision
+from pilotage.engine.preemption import Victims
+from pilotage.model import POD, Kind, Node, Pod
+
+MAX_OFFERS = 5000
+
+
+def all_kept(names: Sequence[str]) -> Filtered:
+    return Filtered(np.arange(len(names)), [])
+
+
+def no_points(names: Sequence[str]) -> Ints:
+    return np.zeros(len(names), np.int64)
+
+
+class ShadowEngine(Engine):
+    """`compared` counts pods by outcome, and by the plugin that disagreed."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.compared: Counter[tuple[str, str]] = Counter()
+        # By UID: the pod as it was offered, and a bit for each row that was offered with it.
+        self._offers: OrderedDict[str, tuple[Pod, NDArray[np.uint8]]] = OrderedDict()
+
+    def filter(self, pod: Pod, names: Sequence[str], strangers: Collection[Node] = ()) -> Filtered:
+        with self._deciding("filter", pod.key) as decision:
+            decision.outcome = "passed"
+            decision.offered = decision.feasible = len(names)
+            rows = self._offered(names)[0].rows
+            self._offers[pod.uid] = pod, np.packbits(np.bincount(rows) > 0)
+            self._offers.move_to_end(pod.uid)
+            if len(self._offers) > MAX_OFFERS:
+                self._offers.popitem(last=False)
+            return all_kept(names)
+
+    def prioritize(self, pod: Pod, names: Sequence[str], strangers: Collection[Node] = ()) -> Ints:
+        return no_points(names)
+
+    def preempt(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:
+        return dict(candidates)
+
+    async def bind(
+        self,
+        key: str,
+        uid: str,
+        node_name: str,
+        hung_up: asyncio.Future[object] | None = None,
+    ) -> None:
+        with self._deciding("bind", key):
+            raise AttemptError("Pilotage binds nothing in shadow mode: remove the bindVerb")
+
+    def _prepare(self, pod: Pod | None) -> None:
+        """A shadow makes no claims."""
+
+    def _observe(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is not POD or (new and new.pending):
+            return
+        offer = self._offers.pop((new or old).uid, None)
+        if offer and new and (actual := self.cluster.nodes.get(new.node_name)):
+            pod, bits = offer
+            # A plugin's failure is recorded as the outcome, and must not reach the watch.
+            with suppress(AttemptError), self._deciding("shadow", pod.key) as decision:
+                plugin = self._compare(decision, pod, np.flatnonzero(np.unpackbits(bits)), actual)
+                self.compared[decision.outcome, plugin] += 1
+
+    def _compare(self, decision: Decision, pod: Pod, offered: Ints, actual: NodeInfo) -> str:
+        """Fill in the decision, and name the plugin that disagrees."""
+        decision.actual, nodes = actual.name, self.cluster.all_nodes()
+        nodes = nodes.where(np.isin(nodes.rows, offered) | (nodes.rows == actual.row))
+        choice = self.judge.choose(pod, nodes)
+        verdicts, scores, here = choice.verdicts, choice.scores, nodes.rows == actual.row
+        decision.offered, decision.feasible = len(nodes), int(np.count_nonzero(verdicts.fits))
+        if scores:
+            decision.best = scores.best(BEST_KEPT)
+            decision.node = decision.best[0].node
+        for plugin, rejection in verdicts.found:
+            if (rejection.mask & here).any():
+                decision.outcome, decision.why = "refused", f"{plugin}: {rejection.text}"
+                return plugin
+        assert scores
+        ours, theirs = decision.best[0], scores.at(int(here[verdicts.fits].argmax()))
+        if theirs.total >= ours.total:
+            others = [each for each in decision.best if each.node != actual.name]
+            decision.outcome, decision.node = "agreed", actual.name
+            decision.best = [theirs, *others[: BEST_KEPT - 1]]
+            return ""
+        plugin = max(ours.scores, key=lambda name: ours.scores[name] - theirs.scores[name])
+        decision.outcome = "differed"
+        decision.why = (
+            f"{plugin} gives {ours.node} {ours.scores[plugin]:g} "
+            f"and {theirs.node} {theirs.scores[plugin]:g}"
+        )
+        return plugin

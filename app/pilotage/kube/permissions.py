@@ -1,0 +1,71 @@
+"""What Pilotage needs to be allowed, and asking the API server whether it is."""
+
+import asyncio
+from typing import NamedTuple
+
+from pilotage.engine.engine import Engine
+from pilotage.kube.client import Client
+from pilotage.kube.lease import Lease
+
+_READING = ("get", "list", "watch")
+
+
+class Right(NamedTuple):
+    """Without a `namespace`, in all of them."""
+
+    verb: str
+    group: str
+    resource: str
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        resource, slash, subresource = self.resource.partition("/")
+        group = f".{self.group}" if self.group else ""
+        one = f" {self.namespace}/{self.name}" if self.name else ""
+        return f"{self.verb} {resource}{group}{slash}{subresource}{one}"
+
+
+class Need(NamedTuple):
+    """Pilotage runs without an `optional` right, and then sees no objects of that kind."""
+
+    purpose: str
+    optional: bool = False
+
+
+def needed(engine: Engine, lease: Lease | None) -> dict[Right, Need]:
+    needs = {
+        Right("get", "", "pods"): Need("binding"),
+        Right("create", "", "pods/binding"): Need("binding"),
+        Right("patch", "", "pods/status"): Need("waking and steering pods"),
+    }
+    for kind in engine.kinds:
+        users = dict.fromkeys(each.name for each in engine.plugins if kind in each.kinds)
+        for verb in ("list", "watch"):
+            need = Need(", ".join(users) or "the cache", kind.optional)
+            needs[Right(verb, kind.group, kind.plural)] = need
+    for plugin in engine.plugins:
+        for each in plugin.permissions:
+            for verb in each.verbs:
+                needs.setdefault(Right(verb, each.group, each.resource), Need(plugin.name))
+    if lease:
+        right = Right("get", "coordination.k8s.io", "leases", lease.namespace, lease.name)
+        needs[right] = Need("following the leader")
+    shadow = engine.policy.mode == "shadow"
+    return {right: need for right, need in needs.items() if right.verb in _READING or not shadow}
+
+
+async def missing(client: Client, needs: dict[Right, Need]) -> dict[Right, Need]:
+    answers = await asyncio.gather(*(_allowed(client, right) for right in needs))
+    return {right: needs[right] for right, yes in zip(needs, answers, strict=True) if not yes}
+
+
+async def _allowed(client: Client, right: Right) -> bool:
+    resource, _, subresource = right.resource.partition("/")
+    attributes = right._asdict() | {"resource": resource, "subresource": subresource}
+    review = await client.call(
+        "POST",
+        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+        body={"spec": {"resourceAttributes": attributes}},
+    )
+    return bool((review.get("status") or {}).get("allowed"))
