@@ -1,0 +1,61 @@
+"""A real Prometheus, scraping a stand-in for the kubelets' cAdvisor."""
+
+import json
+import time
+
+import httpx
+
+from tests.support import binaries
+from tests.support.http_stub import HttpStub
+from tests.support.processes import Process, free_port
+
+
+class Prometheus:
+    """`usage` gives each node's cores and bytes, which a pod `on-NODE` uses."""
+
+    def __init__(self, folder, usage):
+        program = binaries.program("prometheus", "prometheus", "2.34.0")
+        self._usage = usage
+        self._start = self._clock = time.time() - 180
+        self._exporter = HttpStub(self._scrape)
+        job = {
+            "job_name": "cadvisor",
+            "scrape_interval": "200ms",
+            "static_configs": [{"targets": [f"127.0.0.1:{self._exporter.port}"]}],
+        }
+        (folder / "prometheus.json").write_text(json.dumps({"scrape_configs": [job]}))
+        address = f"127.0.0.1:{free_port()}"
+        self.url = f"http://{address}"
+        command = [
+            *(program, f"--config.file={folder / 'prometheus.json'}"),
+            *(f"--storage.tsdb.path={folder / 'data'}", f"--web.listen-address={address}"),
+        ]
+        self.process = Process(command, folder / "prometheus.log")
+        try:
+            self.process.wait_until(self._caught_up, "Prometheus to have three minutes of samples")
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self):
+        self.process.stop()
+        self._exporter.stop()
+
+    def _scrape(self, _path):
+        """The first scrapes are dated back, so that a rate over minutes is right within seconds."""
+        self._clock = clock = min(self._clock + 20, time.time())
+        lines = []
+        for name, (cores, size) in self._usage.items():
+            labels = f'{{node="{name}",namespace="default",pod="on-{name}",container="main"}}'
+            seconds, stamp = 1000 + cores * (clock - self._start), round(clock * 1000)
+            lines.append(f"container_cpu_usage_seconds_total{labels} {seconds} {stamp}\n")
+            lines.append(f"container_memory_working_set_bytes{labels} {size} {stamp}\n")
+        return 200, "".join(lines)
+
+    def _caught_up(self):
+        query = {"query": "time() - timestamp(container_cpu_usage_seconds_total) < 2"}
+        try:
+            response = httpx.get(f"{self.url}/api/v1/query", params=query, trust_env=False)
+        except httpx.TransportError:
+            return False
+        return response.is_success and response.json()["data"]["result"]

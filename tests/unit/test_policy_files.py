@@ -1,0 +1,143 @@
+"""Policies, good and bad, their schema, and `pilotage plugins`."""
+
+import json
+import re
+from importlib import resources
+
+import jsonschema
+import pytest
+import yaml
+
+from pilotage.framework.policy import load_policy, parse_policy
+from pilotage.framework.policy_file import PluginEntry, PolicyFile
+from pilotage.framework.registry import Registry
+from pilotage.framework.schema import args_schema, policy_schema
+from pilotage.model import BadInput
+from tests.support.binaries import ROOT
+from tests.support.serving import pilotage, policy
+
+EXAMPLES = sorted((ROOT / "examples" / "policies").glob("*.yaml"))
+REFERENCE = (ROOT / "docs" / "policy.md").read_text()
+HEADER = "from pilotage.framework import Plugin\n"
+
+
+@pytest.fixture(scope="module")
+def schema():
+    made = policy_schema(Registry())
+    jsonschema.Draft202012Validator.check_schema(made)
+    return jsonschema.Draft202012Validator(made)
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_the_examples_are_valid(path, schema):
+    assert load_policy(path).profiles
+    schema.validate(yaml.safe_load(path.read_text()))
+
+
+def test_the_references_examples_are_valid(schema):
+    blocks = re.findall(r"```yaml\n(.*?)```", REFERENCE, re.S)
+    assert blocks
+    for raw in map(yaml.safe_load, blocks):
+        parse_policy(raw)
+        schema.validate(raw)
+
+
+def test_the_reference_names_every_key_and_plugin():
+    registry = Registry()
+    fields = (*PolicyFile.model_fields.values(), *PluginEntry.model_fields.values())
+    words = {field.alias for field in fields} | set(registry.names)
+    for name in ("LoadAware", "TargetLoadPacking", "DataLocality", "PoolQuota", "ReplicaShare"):
+        words |= args_schema(registry.get(name))["properties"].keys()
+    assert {word for word in words if f"`{word}`" not in REFERENCE} == set()
+
+
+@pytest.mark.parametrize(
+    ("raw", "words"),
+    [
+        ({"mod": "decide"}, "mod: unknown key. Did you mean 'mode'?"),
+        ({"mode": "decides"}, "Did you mean 'decide'?"),
+        ({"profiles": {"schedulerName": "x"}}, "profiles: must be a valid list"),
+        (policy(enabled=[{"name": "LoadAware", "weight": -1}]), "enabled[0].weight"),
+        (policy(enabled=[{"name": "LoadAware", "onError": "ignore"}]), "enabled[0].onError"),
+        (policy(args={"LoadAware": {"usageThreshold": {}}}), "Did you mean 'usageThresholds'?"),
+        (policy(args={"ReplicaShare": {"rules": [{"name": "x"}]}}), "rules[0].nodeSelector"),
+    ],
+)
+def test_pilotage_and_the_schema_both_refuse(raw, words, schema):
+    with pytest.raises(BadInput, match=re.escape(words)):
+        parse_policy(raw)
+    assert not schema.is_valid(raw)
+
+
+@pytest.mark.parametrize(
+    ("raw", "words"),
+    [
+        (policy(enabled=["LoadAwear"]), "no plugin 'LoadAwear'. Did you mean 'LoadAware'?"),
+        (policy(enabled=["LoadAware", "LoadAware"]), "listed twice"),
+        ({"profiles": [{}, {}]}, "default-scheduler is used twice"),
+        ({"profiles": [{"plugins": {"score": {"enabled": [{"name": "PoolQuota"}]}}}]}, "no score"),
+        ({"takeOver": ["InterPodAffinity"]}, "needs `mode: decide`"),
+        ({"mode": "decide", "takeOver": ["VolumeBinding"]}, "must go on running VolumeBinding"),
+        ({"load": ["absent.py"]}, "load[0]: there is no file"),
+    ],
+)
+def test_a_bad_policy_is_explained(raw, words):
+    with pytest.raises(BadInput, match=re.escape(words)):
+        parse_policy(raw)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("def broken(:\n", "SyntaxError"),
+        ("\nimport no_such_module\n", "No module named 'no_such_module' (mine.py, line 2)"),
+        ("raise SystemExit(3)\n", "SystemExit"),
+        ("x = 1\n", "defines no plugin"),
+        (HEADER + "class A(Plugin):\n def fliter(s, p, n): pass\n", "Did you mean 'filter'?"),
+        (HEADER + "class A(Plugin):\n async def score(s, p, n): pass\n", "cannot be async"),
+        (HEADER + "class NodePorts(Plugin):\n def filter(s, p, n): pass\n", "already a plugin"),
+    ],
+)
+def test_a_bad_plugin_file_is_explained(tmp_path, source, words):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(BadInput, match=re.escape(words)):
+        parse_policy({"load": ["mine.py"]}, tmp_path)
+
+
+def test_check_exits_with_2_for_a_bad_policy(tmp_path):
+    (tmp_path / "policy.yaml").write_text("mode: decides\n")
+    result = pilotage("check", "--demo", "--config", "policy.yaml", folder=tmp_path)
+    assert result.returncode == 2
+    assert b"policy.yaml: mode" in result.stderr
+
+
+def test_plugins_lists_points_and_arguments(tmp_path):
+    config = ROOT / "examples" / "policies" / "own-plugins.yaml"
+    result = pilotage("plugins", "--config", config, "-o", "json", folder=tmp_path)
+    listed = {each["name"]: each for each in json.loads(result.stdout)}
+    assert listed["CheapestNode"]["points"] == ["filter", "score", "refresh"]
+    assert listed["CheapestNode"]["args"]["required"] == ["url"]
+    assert (listed["NodePorts"]["default"], listed["LoadAware"]["default"]) == (True, False)
+    assert all(each["description"] for each in listed.values())
+    assert b"- intervalSeconds: 15" in pilotage("plugins", folder=tmp_path).stdout
+    assert json.loads(pilotage("plugins", "--schema", folder=tmp_path).stdout) == policy_schema(
+        Registry()
+    )
+
+
+def test_a_broken_package_harms_only_the_policies_that_use_it(tmp_path):
+    info = tmp_path / "broken-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: broken\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[pilotage.plugins]\nBroken = no_such_module:Broken\n")
+    (tmp_path / "policy.json").write_text(json.dumps(policy(enabled=["Broken"])))
+    options = {"folder": tmp_path, "env": {"PYTHONPATH": str(tmp_path)}}
+    assert pilotage("check", "--demo", **options).returncode == 0
+    result = pilotage("check", "--demo", "--config", "policy.json", **options)
+    assert result.returncode == 2
+    assert b"no_such_module" in result.stderr
+
+
+def test_the_packages_are_marked_as_typed():
+    for package in ("pilotage", "pilotage_plugins"):
+        assert (resources.files(package) / "py.typed").is_file()
