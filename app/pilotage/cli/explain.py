@@ -14,7 +14,7 @@ from pilotage.engine.explainer import Explainer
 from pilotage.framework.policy import load_policy
 from pilotage.model import BadInput, Pod
 from pilotage.model.errors import did_you_mean
-from pilotage.offline.loader import Loader
+from pilotage.simulator.manifests import Controllers, Manifests
 
 
 def explain(
@@ -45,12 +45,7 @@ def explain(
     engine = run(source.loaded(load_policy(config), seed))
     explainer = Explainer(engine)
     if files:
-        pods = [
-            explainer.stand_in(each)
-            for each in _from_files(engine, files, namespace or source.namespace)
-        ]
-        for each in pods:
-            engine.gangs.rosters.enrol(each)
+        pods = _from_files(engine, files, namespace or source.namespace)
     elif pod:
         pods = [_named(engine, pod, namespace or source.namespace)]
     else:
@@ -73,14 +68,20 @@ def explain(
 
 
 def _from_files(engine: Engine, files: list[Path], namespace: str) -> list[Pod]:
-    """The files' other objects, such as claims and PodGroups, join the cluster."""
-    loader = Loader(engine.cluster, engine.kinds, namespace=namespace, hold_pods=True)
-    for path in files:
-        loader.read(path)
-    loader.finish()
-    if not loader.pods:
+    """A workload is explained by its first replica. The other objects join the cluster."""
+    manifests = Manifests.read(files, namespace)
+    if not manifests.workloads:
         raise BadInput(f"{', '.join(map(str, files))}: there is no pod to explain")
-    return list(loader.pods.values())
+    controllers = Controllers(manifests, engine.cluster, engine.kinds)
+    explainer, pods = Explainer(engine), []
+    for workload in manifests.workloads:
+        pods.append(explainer.stand_in(controllers.replica(workload, 0)))
+        if engine.gangs.rosters.enrol(pods[-1]):
+            # A gang is judged whole, so its other members have to exist.
+            for number in range(1, workload.replicas):
+                fellow = explainer.stand_in(controllers.replica(workload, number))
+                engine.gangs.rosters.enrol(fellow)
+    return pods
 
 
 def _named(engine: Engine, name: str, namespace: str) -> Pod:

@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 from pilotage import __version__
-from pilotage.cli import check, explain, plugins, scheduler_config, serve, snapshot
+from pilotage.cli import (
+    check,
+    diagnose,
+    explain,
+    plugins,
+    scheduler_config,
+    serve,
+    simulate,
+    snapshot,
+)
 from pilotage.cli.logs import configure_logs
 from pilotage.cli.terminal import complain
 from pilotage.engine.errors import AttemptError
@@ -25,6 +34,8 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.command()(scheduler_config.scheduler_config)
 app.command()(explain.explain)
+app.command()(simulate.simulate)
+app.command()(diagnose.diagnose)
 app.command()(snapshot.snapshot)
 app.command()(check.check)
 app.command()(plugins.plugins)

@@ -1,0 +1,198 @@
+"""`pilotage simulate`."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Annotated
+
+from typer import Option
+
+from pilotage.cli import options, simulate_view
+from pilotage.cli.source import Source, run
+from pilotage.cli.terminal import console, print_json, progress_bar
+from pilotage.framework.policy import Policy, load_policy
+from pilotage.kube.actions import LiveApi
+from pilotage.model import ZONE, BadInput
+from pilotage.simulator import experiments, plot
+from pilotage.simulator.manifests import Manifests
+from pilotage.simulator.measures import mean_of
+from pilotage.simulator.scenario import Outcome, Scenario, play
+from pilotage.simulator.simulation import Simulation
+from pilotage.simulator.traces import Trace, read_trace, sharing
+
+Drain = Annotated[
+    list[str] | None,
+    Option("--drain", metavar="NODE", help="Drain a node, or all with LABEL=VALUE. Repeatable."),
+]
+DrainZone = Annotated[
+    list[str] | None, Option("--drain-zone", metavar="ZONE", help="Drain every node of a zone.")
+]
+AddNode = Annotated[
+    list[str] | None,
+    Option("--add-node", metavar="NODE[=COUNT]", help="Add nodes like this one. Repeatable."),
+]
+Fill = Annotated[bool, Option("--fill", help="Add replicas until one does not fit.")]
+Compare = Annotated[
+    list[Path] | None,
+    Option("--compare", metavar="FILE", help="Run this policy too, and compare. Repeatable."),
+]
+Plot = Annotated[
+    Path | None, Option("--plot", metavar="FILE", help="Draw the figures, as PNG, SVG or PDF.")
+]
+TracePods = Annotated[
+    Path | None, Option("--trace", metavar="CSV", help="Offer these pods, to 130% of the GPUs.")
+]
+TraceNodes = Annotated[
+    Path | None, Option("--trace-nodes", metavar="CSV", help="The nodes for --trace.")
+]
+Replay = Annotated[bool, Option("--replay", help="Run the trace in time, with departures.")]
+Speedup = Annotated[
+    float | None,
+    Option("--speedup", metavar="N", help="In a replay, pods arrive N times as fast."),
+]
+Runs = Annotated[
+    int | None,
+    Option("--runs", metavar="N", min=1, max=1000, help="Run a trace with N seeds, for the mean."),
+]
+Seed = Annotated[int, Option("--seed", metavar="N", help="The same seed gives the same result.")]
+
+
+def simulate(
+    files: options.Files = None,
+    namespace: options.Namespace = None,
+    drain: Drain = None,
+    drain_zone: DrainZone = None,
+    add_node: AddNode = None,
+    fill: Fill = False,
+    trace: TracePods = None,
+    trace_nodes: TraceNodes = None,
+    replay: Replay = False,
+    speedup: Speedup = None,
+    runs: Runs = None,
+    config: options.Config = None,
+    compare: Compare = None,
+    picture: Plot = None,
+    seed: Seed = 0,
+    output: options.Output = options.Format.TEXT,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    demo: options.Demo = False,
+) -> None:
+    """Say what would happen. Nothing is written to the cluster.
+
+    \b
+    Example:
+      pilotage simulate --demo --drain cpu-a1
+      pilotage simulate -f deployment.yaml --fill
+      pilotage simulate --trace pods.csv --trace-nodes nodes.csv --compare gpu-packing.yaml
+    """
+    if picture:
+        plot.check(picture)
+    policies = _policies(config, compare or [])
+    if trace and trace_nodes:
+        what_ifs = (files, namespace, drain, drain_zone, add_node, fill)
+        if any((*what_ifs, kubeconfig, context, snapshot, demo)):
+            raise BadInput("--trace brings its own nodes and pods: leave out clusters and what-ifs")
+        if speedup is not None and not (replay and 1e-6 <= speedup < math.inf):
+            raise BadInput("--speedup needs --replay, and a number above 0")
+        work = _TraceRuns(read_trace(trace, trace_nodes, timed=replay), replay, speedup or 1)
+        seeds = range(seed, seed + (runs or 1))
+        outcomes = {name: work.mean(name, each, seeds) for name, each in policies.items()}
+        x_label = "Hours" if replay else "GPU demand offered (% of capacity)"
+        view = simulate_view.trace(outcomes, replay, len(seeds), work.pods / work.seconds)
+    elif trace or trace_nodes or replay or speedup is not None or runs:
+        raise BadInput("a trace needs both --trace PODS.csv and --trace-nodes NODES.csv")
+    else:
+        source = Source(kubeconfig, context, snapshot, demo)
+        zones = [f"{ZONE}={zone}" for zone in _split(drain_zone)]
+        manifests = Manifests.read(files or [], namespace or source.namespace)
+        scenario = Scenario(manifests, [*_split(drain), *zones], _split(add_node), fill)
+        if files and not (manifests.workloads or manifests.others):
+            raise BadInput(f"{', '.join(map(str, files))}: there is nothing to apply")
+        outcomes, x_label = run(_play(scenario, source, policies, seed)), ""
+        view = simulate_view.what_if(outcomes)
+
+    if output is options.Format.JSON:
+        each = {name: outcome.as_json() for name, outcome in outcomes.items()}
+        print_json({"policies": each} if compare else next(iter(each.values())))
+    else:
+        console().print(view)
+    if picture:
+        plot.draw(picture, {name: each.measures for name, each in outcomes.items()}, x_label)
+
+
+def _split(values: list[str] | None) -> list[str]:
+    return [part.strip() for each in values or () for part in each.strip(", ").split(",")]
+
+
+def _policies(config: Path | None, others: list[Path]) -> dict[str, Policy]:
+    """By the names of their files, and by whole paths where those are alike."""
+    paths = list(dict.fromkeys((config, *others)))
+    stems = [path.stem if path else "default" for path in paths]
+    return {
+        str(path) if path and stems.count(stem) > 1 else stem: load_policy(path)
+        for path, stem in zip(paths, stems, strict=True)
+    }
+
+
+@contextmanager
+def _progress(title: str, simulation: Simulation) -> Iterator[experiments.Expect]:
+    totals: list[int] = []
+    with progress_bar(title, lambda: sum(totals) or None) as advance:
+        simulation.on_attempt = lambda: advance(1)
+        yield totals.append
+
+
+async def _play(
+    scenario: Scenario, source: Source, policies: dict[str, Policy], seed: int
+) -> dict[str, Outcome]:
+    outside = None if source.file else LiveApi(source.client, read_only=True)
+    simulations = {name: Simulation(each, seed, outside) for name, each in policies.items()}
+    first, *others = simulations.values()
+    kinds = dict.fromkeys(kind for each in simulations.values() for kind in each.engine.kinds)
+    # It is read once, so that every policy meets the same cluster.
+    await source.fill(first.cluster, kinds)
+    for other in others:
+        other.now = first.now
+        for kind in kinds:
+            other.cluster.replace(kind, first.cluster.objects(kind))
+    outcomes = {}
+    for name, simulation in simulations.items():
+        with _progress(f"Simulating {name}", simulation) as expect:
+            outcomes[name] = await play(scenario, simulation, expect)
+    return outcomes
+
+
+@dataclass
+class _TraceRuns:
+    trace: Trace
+    replay: bool
+    speedup: float
+    pods: float = 0
+    seconds: float = 0
+
+    def mean(self, name: str, policy: Policy, seeds: range) -> Outcome:
+        """The pods are those of the first seed, and the figures are means."""
+        policy = sharing(policy)
+        first, measured = None, []
+        for number, seed in enumerate(seeds, 1):
+            outcome = run(self._run(f"{name}, run {number} of {len(seeds)}", policy, seed))
+            first = first or outcome.details
+            measured.append(outcome.measures)
+        each = [{"seed": s, **m.as_json()} for s, m in zip(seeds, measured, strict=True)]
+        return Outcome({**(first or {}), "runs": each}, mean_of(measured))
+
+    async def _run(self, title: str, policy: Policy, seed: int) -> Outcome:
+        began, simulation = perf_counter(), Simulation(policy, seed, start=0)
+        with _progress(title, simulation) as expect:
+            if self.replay:
+                outcome = await experiments.replay(self.trace, simulation, self.speedup, expect)
+            else:
+                outcome = await experiments.offer(self.trace, simulation, seed, expect)
+        self.pods += outcome.measures.placed + outcome.measures.pending
+        self.seconds += perf_counter() - began
+        return outcome

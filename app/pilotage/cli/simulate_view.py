@@ -1,0 +1,138 @@
+"""A simulation's outcome, for people."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from pilotage.cli.terminal import styled
+from pilotage.model import Json
+from pilotage.simulator.measures import Measures
+from pilotage.simulator.scenario import Outcome
+
+MAX_NAMES = 6
+MAX_ROWS = 25
+_ALLOCATIONS = {
+    "cpu": "CPU allocated",
+    "memory": "Memory allocated",
+    "gpuAtFullDemand": "GPU allocated at 100% demand",
+    "gpu": "GPU allocated",
+}
+
+
+def what_if(outcomes: Mapping[str, Outcome]) -> Group:
+    parts: list[RenderableType] = []
+    for name, outcome in outcomes.items():
+        if len(outcomes) > 1:
+            parts.append(styled(f"With {name}", "bold underline"))
+        parts += _story(outcome.details)
+    return Group(*parts, _figures(outcomes))
+
+
+def trace(outcomes: Mapping[str, Outcome], replay: bool, runs: int, rate: float) -> Group:
+    what = "Replayed in time" if replay else "Offered up to 130% of GPU capacity"
+    seeds = f", as the mean of {runs} seeds" if runs > 1 else ""
+    speed = styled(f"Simulated {rate:,.0f} pods a second.", "dim")
+    return Group(styled(f"{what}{seeds}", "bold"), "", _figures(outcomes), "", speed)
+
+
+def _story(details: Json) -> Iterator[RenderableType]:
+    placed, pending = details["placed"], details["pending"]
+    if added := details.get("addedNodes"):
+        yield from _section(f"Added {_count(added, 'node')}", "bold", [("", _names(added))])
+    if drain := details.get("drain"):
+        yield from _section(f"Drained {_names(drain['nodes'])}", "bold", list(_drain(drain)))
+    if placed:
+        by_node: dict[str, list[str]] = {}
+        for key, each in placed.items():
+            by_node.setdefault(each["node"], []).append(key)
+        rows = [(node, _names(keys)) for node, keys in sorted(by_node.items())]
+        yield from _section(f"Placed {_count(placed, 'pod')}", "bold green", rows)
+    if victims := details["preempted"]:
+        title = f"Preempted {_count(victims, 'pod')}"
+        yield from _section(title, "bold yellow", [("", _names(victims))])
+    if pending:
+        by_reason: dict[str, list[str]] = {}
+        for key, message in pending.items():
+            by_reason.setdefault(message, []).append(key)
+        rows = [(_names(keys, 2), message) for message, keys in by_reason.items()]
+        yield from _section(f"Left {_count(pending, 'pod')} pending", "bold red", rows)
+    if fill := details.get("fill"):
+        rows = [(name, f"room for {count:,}") for name, count in fill["replicas"].items()]
+        yield from _section("Filled", "bold", [*rows, ("stopped by", "; ".join(fill["ranOut"]))])
+    if not (placed or pending):
+        yield from _section("No pod needs a node.", "bold", [])
+    if notes := details.get("notes"):
+        yield from _section("Note", "bold", [("", note) for note in notes])
+
+
+def _drain(drain: Json) -> Iterator[tuple[str, str]]:
+    for key, label, why in (
+        ("evicted", "evicted", ""),
+        ("lost", "lost", " (no controller makes them again)"),
+        ("staying", "staying", " (they belong to the node)"),
+    ):
+        if drain[key]:
+            yield label, _names(drain[key]) + why
+    for budget in drain["budgets"]:
+        facts = f"allows {budget['allowed']} of the {_count(budget['pods'], 'eviction')} needed"
+        if budget["blocks"]:
+            yield "BLOCKED", f"disruption budget {budget['name']} {facts}"
+        else:
+            yield "slowed", f"disruption budget {budget['name']} {facts} at a time"
+
+
+def _section(title: str, style: str, rows: list[tuple[str, str]]) -> Iterator[RenderableType]:
+    yield styled(title, style)
+    if rows:
+        table = Table.grid(padding=(0, 2))
+        labelled = any(label for label, _ in rows)
+        for _ in range(1 + labelled):
+            table.add_column(overflow="fold")
+        for label, text in rows[:MAX_ROWS]:
+            table.add_row(*([styled(label, "cyan")] if labelled else []), styled(text))
+        yield Padding(table, (0, 0, 0, 2), expand=False)
+    if len(rows) > MAX_ROWS:
+        yield styled(f"  and {len(rows) - MAX_ROWS:,} more lines: -o json has all", "dim")
+    yield ""
+
+
+def _figures(outcomes: Mapping[str, Outcome]) -> Table:
+    table = Table(box=None, pad_edge=False, show_header=len(outcomes) > 1)
+    table.add_column()
+    for name in outcomes:
+        table.add_column(styled(name), justify="right")
+    columns = [_cells(each.measures) for each in outcomes.values()]
+    for title in columns[0]:
+        cells = [column.get(title, "") for column in columns]
+        if set(cells) - {"0", "0 s"} or title in ("Placed", "Pending"):
+            table.add_row(title, *map(Text, cells))
+    return table
+
+
+def _cells(measures: Measures) -> dict[str, str]:
+    return {
+        "Placed": f"{measures.placed:,.0f}",
+        "Pending": f"{measures.pending:,.0f}",
+        "Preempted": f"{measures.preempted:,.0f}",
+        "Wait, mean": f"{measures.wait_mean:,.0f} s",
+        "Wait, 95th percentile": f"{measures.wait_p95:,.0f} s",
+        **{
+            title: f"{measures.allocation[key]:.2f}%"
+            for key, title in _ALLOCATIONS.items()
+            if key in measures.allocation
+        },
+        "Fragmentation": f"{measures.fragmentation:.2f}%",
+    }
+
+
+def _names(names: Sequence[str], most: int = MAX_NAMES) -> str:
+    if len(names) <= most + 1:
+        return ", ".join(names)
+    return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+
+
+def _count(things: Sequence[object], noun: str) -> str:
+    return f"{len(things):,} {noun}{'' if len(things) == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""What would happen: kube-scheduler's queue in simulated time, in front of the real engine."""

@@ -1,0 +1,116 @@
+"""Applying manifests to a cluster in memory, with its controllers' part in that."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pilotage.cluster import Cluster
+from pilotage.files.objects import files_of, name_of, read_objects
+from pilotage.model import BadInput, Json, Kind, Pod, Selector, Toleration
+from pilotage.model.fields import Fields
+from pilotage.model.selectors import NodeTerm, Requirement
+from pilotage.model.storage import VOLUME_CLAIM
+from pilotage.model.taints import parse_toleration
+from pilotage.offline.loader import Loader
+from pilotage.simulator.volumes import bind_immediate
+from pilotage.simulator.workloads import MAX_PODS, Workload, kind_of, read_workload
+
+_ANY_NO_SCHEDULE: Toleration = parse_toleration(
+    Fields({"operator": "Exists", "effect": "NoSchedule"})
+)
+
+
+@dataclass
+class Manifests:
+    """The files' workloads, and their other objects with the file that each came from."""
+
+    namespace: str = "default"
+    workloads: list[Workload] = field(default_factory=list)
+    others: list[tuple[Json, str]] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, paths: Iterable[Path], namespace: str) -> "Manifests":
+        found, workloads, unnamed = cls(namespace), {}, 0
+        for file in (each for path in paths for each in files_of(path)):
+            for raw in read_objects(file):
+                if (kind := kind_of(raw)) is None:
+                    found.others.append((raw, name_of(file)))
+                    continue
+                workload = read_workload(kind, raw, namespace, name_of(file))
+                if not raw["metadata"].get("name"):
+                    workload.name += f"-{unnamed}"
+                    unnamed += 1
+                workloads[str(workload)] = workload
+        found.workloads = list(workloads.values())
+        if (total := sum(each.replicas for each in found.workloads)) > MAX_PODS:
+            raise BadInput(f"the files ask for {total:,} pods, and the limit is {MAX_PODS:,}")
+        return found
+
+
+class Controllers:
+    """Makes the pods of the files' workloads. Everything else joins the cluster at once."""
+
+    def __init__(self, manifests: Manifests, cluster: Cluster, kinds: list[Kind[Any]]) -> None:
+        self._cluster, self._kinds, self._manifests = cluster, kinds, manifests
+        self._makers: dict[str, Workload] = {}
+        before = dict(cluster.objects(VOLUME_CLAIM).objects)
+        loader = self._loader()
+        for raw, source in manifests.others:
+            loader.add(copy.deepcopy(raw), source)
+        for workload in manifests.workloads:
+            if workload.controller:
+                loader.add(copy.deepcopy(workload.controller), workload.source)
+        loader.finish()
+        for key, claim in list(cluster.objects(VOLUME_CLAIM).items()):
+            if (old := before.get(key)) and old.bound and not claim.bound:
+                cluster.put(VOLUME_CLAIM, old)  # Applying a claim again does not unbind it.
+            elif old is not claim:
+                bind_immediate(cluster, claim)
+
+    def pods(self, workload: Workload) -> list[Pod]:
+        if workload.kind != "DaemonSet":
+            return [self.replica(workload, number) for number in range(workload.replicas)]
+        cluster, sample = self._cluster, self.replica(workload, 0)
+        nodes = cluster.all_nodes()
+        eligible = nodes.where(nodes.pick(cluster.selected_by(sample) & ~cluster.repelling(sample)))
+        names = sorted(node.name for node in eligible)
+        return [_pinned(self.replica(workload, i), name) for i, name in enumerate(names)]
+
+    def replica(self, workload: Workload, number: int) -> Pod:
+        """One pending pod. Its claims are made, and the pod itself is left to the caller."""
+        raw, claims = workload.replica(number)
+        store, loader = self._cluster.objects(VOLUME_CLAIM), self._loader()
+        # A StatefulSet's pod gets its old claim back. An ephemeral claim is always new.
+        new = [
+            each
+            for each in claims
+            if each["metadata"]["ownerReferences"] or VOLUME_CLAIM.key_of(each) not in store
+        ]
+        source = workload.source if workload.kind == "Pod" else f"{workload.source}: {workload}"
+        for each in (*new, raw):
+            loader.add(each, source)
+        loader.finish()
+        for claim in filter(None, (store.get(VOLUME_CLAIM.key_of(each)) for each in new)):
+            bind_immediate(self._cluster, claim)
+        (pod,) = loader.pods.values()
+        if (other := self._makers.setdefault(pod.key, workload)) is not workload:
+            raise BadInput(f"{other} and {workload} would both have a pod {pod.name}: rename one")
+        if not pod.node_name:
+            return pod
+        # No scheduler sees such a pod. The kubelet checks its room, and not NoSchedule taints.
+        tolerations = (*pod.spec.tolerations, _ANY_NO_SCHEDULE)
+        pod = pod.with_spec(tolerations=tolerations, may_preempt=False)
+        return _pinned(replace(pod, node_name=""), pod.node_name)
+
+    def _loader(self) -> Loader:
+        namespace = self._manifests.namespace
+        return Loader(self._cluster, self._kinds, namespace=namespace, hold_pods=True)
+
+
+def _pinned(pod: Pod, node_name: str) -> Pod:
+    name = Requirement("metadata.name", "In", frozenset({node_name}))
+    rules = pod.spec.node_affinity
+    terms = (term._replace(names=(name,)) for term in rules.required or (NodeTerm(Selector()),))
+    return pod.with_spec(node_affinity=rules._replace(required=tuple(terms)))

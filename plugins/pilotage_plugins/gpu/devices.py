@@ -1,0 +1,157 @@
+"""When a device can take a container, and which devices a pod's containers could get."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pilotage_plugins.gpu.needs import CORES, GPU, MEMORY, Ask, Need
+
+# For each of a need's asks, the positions of its devices.
+Choice = tuple[tuple[int, ...], ...]
+# MiB, cores and containers.
+Load = tuple[int, int, int]
+
+
+class Gpu(NamedTuple):
+    """A device without its name, so that equal ones are judged once.
+
+    One that is not `shared` belongs to NVIDIA's own device plugin, and counts as 1 MiB.
+    """
+
+    used_mib: int
+    used_cores: int
+    users: int
+    mib: int
+    cores: int
+    slots: int
+    model: str
+    usable: bool
+    shared: bool
+
+    @property
+    def free(self) -> float:
+        """The part that is left, by whichever of memory and cores is scarcer."""
+        if not self.usable or self.users >= self.slots:
+            return 0.0
+        return max(1 - self.part(self.used_mib, self.used_cores), 0.0)
+
+    def part(self, mib: int, cores: int) -> float:
+        return max(mib / self.mib, cores / (self.cores or 100))
+
+    def mib_for(self, ask: Ask) -> int:
+        return ask.mib or self.mib * ask.percent // 100
+
+    def lacks(self, ask: Ask) -> str:
+        """The resource that is short, if one is."""
+        if self.users >= self.slots:
+            return GPU
+        if self.used_mib + self.mib_for(ask) > self.mib:
+            return GPU if ask.whole else MEMORY
+        # As in HAMi, all cores mean the device alone, and no limit still needs some left.
+        alone = ask.cores == self.cores == 100 and self.users
+        if alone or self.used_cores + max(ask.cores, bool(self.cores)) > self.cores:
+            return CORES
+        return ""
+
+    def suits(self, need: Need, ask: Ask) -> bool:
+        if not self.shared:
+            return self.usable and ask.whole and not (need.wanted or need.unwanted)
+        return self.usable and need.accepts(self.model)
+
+    def loaded(self, load: Load) -> "Gpu":
+        used = self.used_mib + load[0], self.used_cores + load[1], self.users + load[2]
+        return Gpu(*used, *self[3:])
+
+
+def choices(gpus: Sequence[Gpu], need: Need) -> list[Choice]:
+    """The ways to serve a need that are worth comparing, the tightest first."""
+    asks = need.asks
+    if len(asks) == 1 and asks[0].devices == 1:
+        distinct: dict[Gpu, int] = {}
+        for position in _fitting(gpus, need, asks[0]):
+            distinct.setdefault(gpus[position], position)
+        return [((position,),) for position in distinct.values()]
+    # A container that takes the tightest device may leave none for the next, so try both ends.
+    found = (_in_turn(gpus, need, step) for step in ((1, -1) if len(asks) > 1 else (1,)))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def after(gpus: Sequence[Gpu], need: Need, choice: Choice) -> list[Gpu]:
+    left = list(gpus)
+    containers = (
+        (ask.lasting, [(at, gpus[at].mib_for(ask), ask.cores) for at in positions])
+        for ask, positions in zip(need.asks, choice, strict=True)
+    )
+    for position, load in peak(containers).items():
+        left[position] = left[position].loaded(load)
+    return left
+
+
+def peak(containers: Iterable[tuple[bool, Iterable[tuple[int, int, int]]]]) -> dict[int, Load]:
+    """The most that one pod takes of each device at once.
+
+    Each container says whether it lasts, and lists positions with their MiB and cores. Sidecars
+    and ordinary containers add up. An init container runs beside the sidecars before it.
+    """
+    running: dict[int, Load] = {}
+    most: dict[int, Load] = {}
+    for lasting, shares in containers:
+        for position, mib, cores in shares:
+            base = running.get(position, (0, 0, 0))
+            load = base[0] + mib, base[1] + cores, base[2] + 1
+            if lasting:
+                running[position] = load
+            if top := most.get(position):
+                load = max(top[0], load[0]), max(top[1], load[1]), max(top[2], load[2])
+            most[position] = load
+    return most
+
+
+def obstacle(gpus: Sequence[Gpu], need: Need) -> tuple[str, bool]:
+    """Why there is no choice, and whether that would be so on the empty node too."""
+    most = max(ask.devices for ask in need.asks)
+    if len(gpus) < most:
+        return f"Insufficient {GPU}", True
+    if not gpus[0].shared and not all(
+        gpus[0]._replace(usable=True).suits(need, ask) for ask in need.asks
+    ):
+        return "node(s) had no GPUs that HAMi shares", True
+    if sum(need.accepts(gpu.model) for gpu in gpus) < most:
+        return "node(s) had too few GPUs of the type asked for", True
+    if sum(gpu.usable and need.accepts(gpu.model) for gpu in gpus) < most:
+        return "node(s) had too few GPUs that are healthy and can be shared", True
+    empty = [Gpu(0, 0, 0, *gpu[3:]) for gpu in gpus]
+    return f"Insufficient {_scarce(gpus, need)}", not choices(empty, need)
+
+
+def _scarce(gpus: Sequence[Gpu], need: Need) -> str:
+    left = list(gpus)
+    for ask in need.asks:
+        fitting = _fitting(left, need, ask)
+        if len(fitting) < ask.devices:
+            short = [gpu.lacks(ask) for gpu in left if gpu.suits(need, ask)]
+            return max((GPU, MEMORY, CORES), key=short.count)
+        _take(left, ask, fitting[: ask.devices])
+    return GPU
+
+
+def _fitting(gpus: Sequence[Gpu], need: Need, ask: Ask) -> list[int]:
+    found = [at for at, gpu in enumerate(gpus) if not gpu.lacks(ask) and gpu.suits(need, ask)]
+    if len(found) > 1:
+        found.sort(key=lambda at: (gpus[at].mib - gpus[at].used_mib, gpus[at]))
+    return found
+
+
+def _in_turn(gpus: Sequence[Gpu], need: Need, step: int) -> Choice | None:
+    left, chosen = list(gpus), []
+    for ask in need.asks:
+        positions = _fitting(left, need, ask)[::step][: ask.devices]
+        if len(positions) < ask.devices:
+            return None
+        chosen.append(tuple(positions))
+        _take(left, ask, positions)
+    return tuple(chosen)
+
+
+def _take(gpus: list[Gpu], ask: Ask, positions: Iterable[int]) -> None:
+    for at in positions if ask.lasting else ():
+        gpus[at] = gpus[at].loaded((gpus[at].mib_for(ask), ask.cores, 1))

@@ -1,0 +1,111 @@
+"""The index of every node's GPUs, which GPUShare and GPUPacking keep together."""
+
+from collections.abc import Iterable
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from pilotage.framework import ClusterView, Ints, Node, NodeInfo, Pod
+from pilotage.model import Selector
+from pilotage_plugins.gpu.devices import Choice, Gpu, after, choices
+from pilotage_plugins.gpu.inventory import Inventory, inventory_of
+from pilotage_plugins.gpu.needs import Need
+
+MAX_BANKS = 30_000
+
+_fleets: WeakValueDictionary[int, "Fleet"] = WeakValueDictionary()
+
+
+class Chooser(Protocol):
+    def choose(self, pod: Pod, node: NodeInfo, need: Need, ways: list[Choice]) -> Choice: ...
+
+
+class Bank:
+    """The devices of a node, in a fixed order. Nodes in the same state have the same bank."""
+
+    __slots__ = ("code", "free", "gpus", "old_plugin", "outcomes", "unreadable")
+
+    def __init__(self, code: int, gpus: tuple[Gpu, ...], old_plugin: bool, unreadable: bool):
+        self.code, self.gpus, self.old_plugin, self.unreadable = code, gpus, old_plugin, unreadable
+        self.free = sum(gpu.free for gpu in gpus)
+        self.outcomes: dict[Need, list[Bank]] = {}
+
+
+class Fleet:
+    """Call `sync` before reading. `codes` is a column of indexes into `banks`.
+
+    `epoch` grows when the banks are numbered afresh, and `layout` when a node itself changes.
+    `moved` collects the nodes that were read again, for the packer to take.
+    """
+
+    def __init__(self, cluster: ClusterView) -> None:
+        self.cluster = cluster
+        self.codes: Ints = np.zeros(0, np.int64)
+        self.banks: list[Bank] = []
+        self.epoch = self.layout = 0
+        self.moved: dict[int, NodeInfo] = {}
+        self.chooser: Chooser | None = None
+        self._known: dict[tuple[tuple[Gpu, ...], bool, bool], Bank] = {}
+        self._nodes: dict[int, Node] = {}
+        self._inventories: dict[int, Inventory] = {}
+        self._touched: dict[int, NodeInfo] = {}
+        self._version = -1
+
+    @classmethod
+    def of(cls, cluster: ClusterView) -> "Fleet":
+        if (fleet := _fleets.get(id(cluster))) is None:
+            fleet = _fleets[id(cluster)] = cls(cluster)
+        return fleet
+
+    def touch(self, node: NodeInfo) -> None:
+        self._touched[node.row] = node
+
+    def inventory(self, node: NodeInfo) -> Inventory:
+        self.sync()
+        return self._inventories[node.row]
+
+    def sync(self) -> None:
+        if not self.banks or len(self.banks) > MAX_BANKS + len(self.codes):
+            self.banks, self._known, self._nodes, self._version = [], {}, {}, -1
+            self.bank(())
+            self.epoch += 1
+        if self._version != self.cluster.nodes_version:
+            self._find_changed_nodes()
+        while self._touched:
+            row, node = self._touched.popitem()
+            found = self._inventories[row] = inventory_of(node)
+            self.codes[row] = self.bank(found.gpus, found.old_plugin, bool(found.problem)).code
+            self.moved[row] = node
+
+    def bank(self, gpus: Iterable[Gpu], old_plugin: bool = False, unreadable: bool = False) -> Bank:
+        key = tuple(sorted(gpus)), old_plugin, unreadable
+        if (bank := self._known.get(key)) is None:
+            bank = self._known[key] = Bank(len(self.banks), *key)
+            self.banks.append(bank)
+        return bank
+
+    def outcomes(self, bank: Bank, need: Need) -> list[Bank]:
+        """What the bank may become by serving the need."""
+        if (found := bank.outcomes.get(need)) is None:
+            ways = choices(bank.gpus, need)
+            found = bank.outcomes[need] = [self.bank(after(bank.gpus, need, w)) for w in ways]
+        return found
+
+    def _find_changed_nodes(self) -> None:
+        self._version, present = self.cluster.nodes_version, self.cluster.matching(Selector())
+        self.codes = np.pad(self.codes, (0, len(present) - len(self.codes))) * present
+        before, self._nodes, touched = self._nodes, {}, {}
+        for node in self.cluster.nodes.values():
+            old = before.get(node.row)
+            self._nodes[node.row] = node.node
+            if old is not node.node or node.row in self._touched:
+                touched[node.row] = node
+                self.layout += old is None or _essence(old) != _essence(node.node)
+        self.layout += len(before) != len(self._nodes)
+        self._touched = touched
+
+
+def _essence(node: Node) -> object:
+    """Without annotations, as the lock and the device plugin's handshake change all the time."""
+    return node.labels, node.taints, node.allocatable, node.unschedulable

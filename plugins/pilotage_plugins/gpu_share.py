@@ -1,0 +1,181 @@
+"""GPUShare."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from pilotage.framework import (
+    SKIP,
+    Arguments,
+    Device,
+    Finding,
+    NodeInfo,
+    Nodes,
+    Permission,
+    Plugin,
+    Pod,
+    Reject,
+    Rejection,
+    Skip,
+)
+from pilotage_plugins.gpu import hami
+from pilotage_plugins.gpu.devices import choices, obstacle
+from pilotage_plugins.gpu.fleet import Bank, Fleet
+from pilotage_plugins.gpu.lock import NodeLocks
+from pilotage_plugins.gpu.needs import RESOURCES, Need, need_of, unsupported
+from pilotage_plugins.shared.wording import some_of
+
+MAX_NEEDS = 256
+_UNKNOWN, _FITS = -1, 0
+
+
+class GPUShare(Plugin):
+    """Shares GPUs by memory and cores, through the annotations of HAMi's device plugin."""
+
+    class Args(Arguments):
+        lock_timeout_seconds: float = Field(300, gt=0)
+        lock_wait_seconds: float = Field(100, gt=0, le=110)
+        list_init_containers: bool = True
+
+    args: Args
+    resources = RESOURCES
+    permissions = (Permission("", "nodes", ("get", "patch")), Permission("", "pods", ("get",)))
+
+    def __init__(self) -> None:
+        self._fleet = Fleet.of(self.cluster)
+        self._locks = NodeLocks(self.api, self.cluster, self.now, self.args.lock_timeout_seconds)
+        # For each need, by the code of a bank: a position in `_reasons`.
+        self._verdicts: dict[Need, NDArray[np.int8]] = {}
+        self._reasons = [("", False)]
+        self._epoch = 0
+
+    def pre_filter(self, pod: Pod) -> Need | Reject | Skip:
+        need = need_of(pod)
+        return SKIP if need is None else unsupported(pod.annotations) or need
+
+    def filter_nodes(self, _pod: Pod, nodes: Nodes, need: Need) -> Iterator[Rejection]:
+        table, codes = self._table(need), nodes.pick(self._fleet.codes)
+        verdicts = table.take(codes)
+        if len(unknown := codes[verdicts == _UNKNOWN]):
+            for code in dict.fromkeys(unknown.tolist()):
+                table[code] = self._judge(self._fleet.banks[code], need)
+            verdicts = table.take(codes)
+        counts = np.bincount(verdicts).tolist()
+        for (text, hopeless), number in zip(self._reasons, range(len(counts)), strict=False):
+            if number != _FITS and counts[number]:
+                detail = partial(self._detail, need)
+                yield Rejection(verdicts == number, text, detail=detail, unresolvable=hopeless)
+
+    def assign(self, pod: Pod, node: NodeInfo) -> dict[str, str] | None:
+        if hami.REGISTER not in node.annotations or not isinstance(need := need_of(pod), Need):
+            return None
+        found = self._fleet.inventory(node)
+        if not (ways := choices(found.gpus, need)):
+            return None  # It is nominated, and its victims are still there.
+        chooser = self._fleet.chooser if len(ways) > 1 else None
+        way = chooser.choose(pod, node, need, ways) if chooser else ways[0]
+        shares: list[list[hami.Share]] = [[] for _ in pod.spec.containers]
+        for ask, positions in zip(need.asks, way, strict=True):
+            shares[ask.container] = [
+                hami.Share(found.names[at], found.gpus[at].mib_for(ask), ask.cores)
+                for at in sorted(positions)
+            ]
+        if found.old_plugin or not self.args.list_init_containers:
+            shares = shares[sum(each.init for each in pod.spec.containers) :]
+        text = hami.write_shares(shares)
+        return {
+            hami.NODE_NAME: node.name,
+            hami.TO_ALLOCATE: text,
+            hami.ALLOCATED: text,
+            hami.BIND_PHASE: "allocating",
+        }
+
+    async def pre_bind(self, pod: Pod, node_name: str) -> dict[str, str] | Reject | None:
+        if not self.api.live or pod.annotations.get(hami.NODE_NAME) != node_name:
+            return None
+        if need_of(pod) is None:
+            return None  # The annotation was copied from another pod.
+        if problem := await self._locks.take(pod, node_name, self.args.lock_wait_seconds):
+            return Reject(f"cannot take the lock {hami.LOCK} of node {node_name}: {problem}")
+        return dict.fromkeys((hami.ASSIGNED_AT, hami.BOUND_AT), str(int(self.now())))
+
+    async def unreserve(self, pod: Pod, node_name: str) -> None:
+        await self._locks.release(pod, node_name)
+
+    def add_pod(self, _pod: Pod, node: NodeInfo) -> None:
+        self._fleet.touch(node)
+
+    remove_pod = add_pod
+
+    def devices(self, node: NodeInfo) -> list[Device]:
+        return self._fleet.inventory(node).devices()
+
+    def findings(self) -> Iterator[Finding]:
+        found = {name: self._fleet.inventory(node) for name, node in self.cluster.nodes.items()}
+        if broken := [f"{name}: {each.problem}" for name, each in found.items() if each.problem]:
+            yield Finding(
+                f"The annotation {hami.REGISTER} cannot be read",
+                advice="Restart HAMi's device plugin there. Until then, no GPU pod goes there.",
+                details=tuple(broken),
+                severity="error",
+            )
+        if keys := [pod.key for each in found.values() for pod in each.unaccounted]:
+            yield Finding(
+                "Pods use shared GPUs without saying which",
+                advice="Make them again without nodeName. Until then, each counts as whole GPUs.",
+                details=tuple(keys),
+            )
+
+    def _table(self, need: Need) -> NDArray[np.int8]:
+        fleet = self._fleet
+        fleet.sync()
+        if self._epoch != fleet.epoch or len(self._verdicts) > MAX_NEEDS:
+            self._epoch, self._verdicts = fleet.epoch, {}
+        table = self._verdicts.get(need, np.zeros(0, np.int8))
+        if len(table) < len(fleet.banks):
+            more = np.full(len(fleet.banks), _UNKNOWN, np.int8)
+            table = self._verdicts[need] = np.concatenate([table, more])
+        return table
+
+    def _judge(self, bank: Bank, need: Need) -> int:
+        unlisted = bank.old_plugin or not self.args.list_init_containers
+        if bank.unreadable:
+            reason = f"node(s) had an unreadable annotation {hami.REGISTER}", True
+        elif need.asks[0].init and unlisted and any(gpu.shared for gpu in bank.gpus):
+            reason = "node(s) had a HAMi before 2.9, which serves no init container", True
+        elif choices(bank.gpus, need):
+            return _FITS
+        else:
+            reason = obstacle(bank.gpus, need)
+        if reason not in self._reasons:
+            self._reasons.append(reason)
+        return self._reasons.index(reason)
+
+    def _detail(self, need: Need, node: NodeInfo) -> str:
+        found = self._fleet.inventory(node)
+        if found.problem or not found.gpus:
+            return found.problem or "the node has no GPUs"
+        wishes = " and ".join(
+            f"{ask.devices} whole"
+            if ask.whole
+            else f"{ask.devices} with {f'{ask.mib} MiB' if ask.mib else f'{ask.percent}% of memory'}"
+            + (f" and {ask.cores}% of cores" if ask.cores else "")
+            for ask in need.asks
+        )
+        if not found.gpus[0].shared:
+            idle = sum(not gpu.users for gpu in found.gpus)
+            left = f"{idle} of {len(found.gpus)} are free"
+        else:
+            named = sorted(zip(found.names, found.gpus, strict=True), key=lambda e: -e[1].free)
+            left = some_of(
+                f"{name} has {gpu.mib - gpu.used_mib} MiB, {gpu.cores - gpu.used_cores}% of cores "
+                f"and {gpu.slots - gpu.users} slots free"
+                if gpu.usable
+                else f"{name} is out of use"
+                for name, gpu in named
+            )
+        holders = some_of(key for key, _ in found.holders) if found.holders else ""
+        return f"needs {wishes}; {left}" + (f"; held by {holders}" if holders else "")
