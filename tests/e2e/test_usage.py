@@ -59,11 +59,12 @@ def test_a_rejected_pod_waits_quietly_and_starts_with_the_sample(plane, sampled,
     server = sampled(mode, a=9, b=8)
     plane.create(pod("low", node="a"), pod("web", cpu=1, priorityClassName="high"))
     plane.wait_message(TOO_BUSY, "web")
-
-    for step in range(8):
+    wait_refreshes(server, 8)  # The arrival of `low` may earn the pod a second try.
+    calls = server.metric("decisions_total")
+    for step in range(10):
         metrics.set("a", 9 - step / 10)
         wait_refreshes(server)
-    assert server.metric("decisions_total", verb="filter") <= 2
+    assert server.metric("decisions_total") == calls
     assert server.metric("actions_total") == 0
 
     metrics.set("b", 1)
