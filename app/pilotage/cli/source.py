@@ -17,14 +17,14 @@ from pilotage.engine.background import refresh_once
 from pilotage.engine.engine import Engine
 from pilotage.files.objects import files_of
 from pilotage.framework import ApiError
-from pilotage.framework.policy import Policy
+from pilotage.framework.policy import Policy, load_policy
 from pilotage.kube.actions import LiveApi
 from pilotage.kube.client import Client
 from pilotage.kube.kubeconfig import find_connection
 from pilotage.kube.listing import Page
 from pilotage.kube.watcher import Watcher
 from pilotage.model import NODE, POD, BadInput, Kind
-from pilotage.offline.loader import DEMO, load_snapshot
+from pilotage.offline.loader import DEMO, DEMO_POLICY, load_snapshot
 from pilotage.offline.memory import MemoryApi
 
 R = TypeVar("R")
@@ -68,6 +68,10 @@ class Source:
     @property
     def namespace(self) -> str:
         return "default" if self.file else self.client.connection.namespace
+
+    def policy(self, config: Path | None) -> Policy:
+        """The demo has a policy of its own: the default profile, and one more for its GPU pods."""
+        return load_policy(config or (DEMO_POLICY if self.demo else None))
 
     def engine(
         self,

@@ -14,6 +14,7 @@ from pilotage.model.storage import VOLUME_CLAIM
 from pilotage.offline import manifests
 
 DEMO = Path(str(resources.files("pilotage.offline") / "demo.json"))
+DEMO_POLICY = DEMO.with_name("demo-policy.yaml")
 
 
 def _refuse(error: BadInput) -> None:
