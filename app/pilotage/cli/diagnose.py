@@ -5,7 +5,6 @@ from pilotage.cli.diagnose_view import render
 from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import console, print_json
 from pilotage.engine import diagnosis
-from pilotage.framework.policy import load_policy
 
 
 def diagnose(
@@ -25,7 +24,7 @@ def diagnose(
       pilotage diagnose --snapshot cluster.json -o json
     """
     source = Source(kubeconfig, context, snapshot, demo)
-    engine = run(source.loaded(load_policy(config), seed))
+    engine = run(source.loaded(source.policy(config), seed))
     report = diagnosis.finish(diagnosis.diagnose(engine))
     if output is options.Format.JSON:
         print_json(report.as_json())

@@ -1,18 +1,16 @@
 """Where each gang stands."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from pilotage.engine.diagnosis.causes import fix_lines
 from pilotage.engine.diagnosis.entries import Cases, Entry, counted
-from pilotage.engine.diagnosis.pending import Group, Queue
+from pilotage.engine.diagnosis.pending import Group, Queue, standing_of
 from pilotage.engine.diagnosis.steps import Steps
 from pilotage.engine.engine import Engine
-from pilotage.engine.errors import PluginError
-from pilotage.engine.rosters import Roster, Standing
-from pilotage.model import Json, Pod
+from pilotage.engine.rosters import Roster
+from pilotage.model import Json
 
 GangState = Literal["waiting", "gated", "starting", "unexamined", "running"]
 
@@ -80,7 +78,7 @@ def _status(engine: Engine, roster: Roster, group: Group | None) -> GangStatus |
     if not pending and not roster.running:
         return None
     member = pending[0] if pending else roster.members[min(roster.running)]
-    standing = _standing(engine, roster, member)
+    standing = standing_of(engine, roster, member)
     state, why = _state(engine, roster, group) if pending else ("running", "")
     return GangStatus(
         roster.key,
@@ -103,13 +101,6 @@ def _state(engine: Engine, roster: Roster, group: Group | None) -> tuple[GangSta
     if group.state == "blocked":
         named = group.cause.startswith(f"gang {roster.key}")
         return "waiting", group.cause if named else f"gang {roster.key}: {group.cause}"
-    if group.state == "gated":
-        return "gated", group.cause
+    if group.state == "gated" or group.state == "unexamined":
+        return group.state, group.cause
     return "starting", "there is room for it" if group.state == "fits" else group.cause
-
-
-def _standing(engine: Engine, roster: Roster, member: Pod) -> Standing | None:
-    with suppress(PluginError):
-        if isinstance(standing := engine.gangs.rosters.standing(roster, member), Standing):
-            return standing
-    return None

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,8 +12,10 @@ from pilotage.engine.diagnosis.entries import MAX_DETAILS
 from pilotage.engine.diagnosis.fragmentation import Scatter, scattered
 from pilotage.engine.diagnosis.steps import Steps
 from pilotage.engine.engine import Engine
+from pilotage.engine.errors import PluginError
 from pilotage.engine.explainer import Explainer
 from pilotage.engine.explanation import Explanation, ProvenFix
+from pilotage.engine.rosters import Roster, Standing
 from pilotage.engine.waiting import WOKEN_AT
 from pilotage.model import Json, Pod
 from pilotage.model.pod_spec import PodSpec
@@ -22,6 +24,9 @@ State = Literal["blocked", "gated", "fits", "placing", "unexamined"]
 
 FIXES_KEPT = 3
 _PODS_A_STEP = 500
+# A plan runs the pipeline once a member, and a run costs as much again as this many nodes would.
+_NODES_A_CALL = 2500
+_QUICK_PLAN = 8 * (5000 + _NODES_A_CALL)
 # Controllers give each replica its own value of these.
 _PERSONAL = frozenset(
     {
@@ -42,6 +47,7 @@ class Group:
 
     pod: Pod
     gang: str = ""
+    alike: bool = True
     count: int = 0
     keys: list[str] = field(default_factory=list)
     state: State = "unexamined"
@@ -62,8 +68,8 @@ class Group:
             "message": self.message,
             "node": self.node or None,
             "gang": self.gang or None,
-            "priority": self.pod.priority,
-            "requests": self.pod.requests,
+            "priority": self.pod.priority if self.alike else None,
+            "requests": self.pod.requests if self.alike else None,
             "fixes": [{"text": text, "nodeCount": len(nodes)} for text, nodes in self.fixes],
             "notes": self.notes,
         }
@@ -85,7 +91,7 @@ class Queue:
         return [*self.groups, self.unexamined] if self.unexamined else self.groups
 
 
-def examine_queue(engine: Engine, most_groups: int, preemption: bool) -> Steps[Queue]:
+def examine_queue(engine: Engine, most_groups: int, quick: bool) -> Steps[Queue]:
     groups, newest = yield from _grouped(engine)
     # Where there are too many, the highest priorities and then the largest groups are explained.
     ranks = []
@@ -94,11 +100,11 @@ def examine_queue(engine: Engine, most_groups: int, preemption: bool) -> Steps[Q
         yield
     chosen = dict.fromkeys(number for *_, number in heapq.nsmallest(most_groups, ranks))
     for number in chosen:
-        yield from _examine(engine, groups[number], preemption)
+        yield from _examine(engine, groups[number], quick)
     rest = None
     for number, group in enumerate(groups):
         if number not in chosen:
-            rest = rest or Group(group.pod)
+            rest = rest or Group(group.pod, alike=False, cause="there are too many kinds of pod")
             rest.count += group.count
             rest.keys += group.keys[: MAX_DETAILS - len(rest.keys)]
         yield
@@ -148,7 +154,7 @@ def _shared(marks: Mapping[str, str]) -> Hashable:
     return frozenset(item for item in marks.items() if item[0] not in _PERSONAL)
 
 
-def _examine(engine: Engine, group: Group, preemption: bool) -> Steps[None]:
+def _examine(engine: Engine, group: Group, quick: bool) -> Steps[None]:
     pod, known = group.pod, engine.cluster.pods.get(group.pod.key)
     if not (known and known.uid == pod.uid and known.pending):
         group.state, group.cause = "placing", "it has just left the queue"
@@ -157,13 +163,31 @@ def _examine(engine: Engine, group: Group, preemption: bool) -> Steps[None]:
     elif claim := engine.ledger.claims.get(pod.uid):
         group.state, group.node = "placing", claim.pod.node_name
         group.cause = f"its place is {claim.state.value}"
+    elif quick and _is_slow_to_plan(engine, pod):
+        group.state = "blocked" if known.failure else "unexamined"
+        group.cause = known.failure or "its gang is too large to plan in the background"
     else:
-        with explaining(engine, pod, preemption=preemption) as explanation:
+        with explaining(engine, pod, preemption=not quick) as explanation:
             _describe(group, explanation)
         if group.state == "blocked" and not explanation.error:
             yield
             group.scatter = yield from scattered(engine.judge, pod)
     yield
+
+
+def _is_slow_to_plan(engine: Engine, pod: Pod) -> bool:
+    roster = engine.gangs.rosters.by_member.get(pod.uid)
+    standing = roster and standing_of(engine, roster, pod)
+    if not standing or len(standing.waiting) < standing.needed:
+        return False
+    return standing.needed * (len(engine.cluster.nodes) + _NODES_A_CALL) > _QUICK_PLAN
+
+
+def standing_of(engine: Engine, roster: Roster, member: Pod) -> Standing | None:
+    with suppress(PluginError):
+        if isinstance(standing := engine.gangs.rosters.standing(roster, member), Standing):
+            return standing
+    return None
 
 
 def _describe(group: Group, explanation: Explanation) -> None:

@@ -51,12 +51,16 @@ class Report:
 
 
 def diagnose(
-    engine: Engine, *, most_groups: int = MAX_GROUPS, preemption: bool = True
+    engine: Engine, *, most_groups: int = MAX_GROUPS, quick: bool = False
 ) -> Steps[Report]:
-    """`most_groups` of like pending pods are explained, with a search for victims or without."""
+    """`most_groups` of like pending pods are explained.
+
+    `quick` leaves out what would be one long step: the search for victims, and the plan of a
+    large gang, for which the scheduler's last message stands in.
+    """
     cluster, readings = engine.cluster, Readings(engine)
     resources = yield from measure_room(cluster, readings)
-    queue = yield from examine_queue(engine, most_groups, preemption)
+    queue = yield from examine_queue(engine, most_groups, quick)
     gangs = yield from survey_gangs(engine, queue)
     findings = list(pending_findings(queue, engine.now() if engine.api.live else queue.newest))
     yield

@@ -20,13 +20,12 @@ def stranded_gpus(cluster: Cluster, readings: Readings) -> Steps[list[Entry]]:
             if idle and (lacking := _lacking(node, typical, idle, len(healthy))):
                 stranded = idle - min(int(_left(node, name) // n) for name, n in lacking.items())
                 total += stranded
-                why = " and ".join(
-                    f"{about(name, _left(node, name))} {name} is free, "
-                    f"where a GPU needs about {about(name, need)}"
-                    for name, need in lacking.items()
-                )
+                free = " and ".join(f"{about(name, _left(node, name))} {name}" for name in lacking)
+                needs = " and ".join(about(name, need) for name, need in lacking.items())
                 cases.add(
-                    stranded, f"{node.name}: {stranded} of {counted(idle, 'idle GPU')}: {why}"
+                    stranded,
+                    f"{node.name} has {free} free for {counted(idle, 'idle GPU')}, "
+                    f"and a GPU needs about {needs}: {stranded} stranded",
                 )
         yield
     return list(

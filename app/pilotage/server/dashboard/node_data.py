@@ -26,12 +26,13 @@ PODS_SHOWN = 300
 
 def node_map(engine: Engine) -> Steps[bytes]:
     """Each node is encoded as it is read, because encoding all at once would take too long."""
-    readings, rows = Readings(engine), []
+    readings, parts, comma = Readings(engine), [b'{"nodes":['], b""
     for node in each_node(engine.cluster):
-        rows.append(orjson.dumps(_row(node, readings, readings.devices(node))))
+        parts.append(comma + orjson.dumps(_row(node, readings, readings.devices(node))))
+        comma = b","
         yield
-    sources = orjson.dumps(sorted(readings.usage_sources))
-    return b'{"usageSources":%b,"nodes":[%b]}' % (sources, b",".join(rows))
+    parts.append(b'],"usageSources":%b}' % orjson.dumps(sorted(readings.usage_sources)))
+    return b"".join(parts)
 
 
 def node_in_full(engine: Engine, node: NodeInfo) -> Json:

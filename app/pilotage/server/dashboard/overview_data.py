@@ -12,8 +12,7 @@ DECISIONS_SHOWN = 60
 
 
 def report(engine: Engine) -> Steps[bytes]:
-    """A search for victims cannot be cut into slices, so it waits until a pod is opened."""
-    found = yield from diagnose(engine, most_groups=GROUPS_EXPLAINED, preemption=False)
+    found = yield from diagnose(engine, most_groups=GROUPS_EXPLAINED, quick=True)
     yield
     lines = engine.judge.pipelines.values()
     scorers = (name for line in lines for name in line.profile.points["score"])

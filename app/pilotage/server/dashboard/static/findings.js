@@ -28,8 +28,8 @@ function row({ severity, title, details, omitted, advice }) {
       h("h2", title),
       h("ul", details.slice(0, DETAILS_SHOWN).map((text) => h("li", text))),
       rest > 0 && h("p.muted", `and ${number(rest)} more`),
+      h("p.advice", h("strong", "What to do: "), withCode(advice)),
     ),
-    h("p.advice", h("strong", "What to do"), withCode(advice)),
   );
 }
 

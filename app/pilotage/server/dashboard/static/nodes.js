@@ -13,6 +13,7 @@ export const count = (report) => [report.summary.nodes];
 const MOST_CARDS = 72;
 const MOST_GPUS_ON_A_CARD = 16;
 const MOST_TILES = 4;
+const ALWAYS_TILED = /^(cpu|memory)$|\/gpu$/;
 
 const chosen = { group: "zone", resource: "cpu", measure: "requested", filter: "" };
 const tiles = h("div.tiles");
@@ -45,8 +46,8 @@ export function controls(redraw) {
 
 export function render({ nodes, usageSources }, report) {
   const rooms = report?.resources ?? {};
-  const shown = inOrder(Object.keys(rooms)).slice(0, MOST_TILES);
-  fill(tiles, shown.map((resource) => tile(resource, rooms[resource])));
+  const shown = inOrder(Object.keys(rooms)).filter((n) => rooms[n].requested || ALWAYS_TILED.test(n));
+  fill(tiles, shown.slice(0, MOST_TILES).map((resource) => tile(resource, rooms[resource])));
   offer(inOrder(new Set(["cpu", ...nodes.flatMap((node) => Object.keys(node.amounts))])));
   if (!nodes.length) return empty("This cluster has no nodes");
 
@@ -58,8 +59,10 @@ export function render({ nodes, usageSources }, report) {
   const dense = matching.length > MOST_CARDS;
   const groups = Map.groupBy(matching, (node) => node[chosen.group]);
   const names = [...groups.keys()].sort((a, b) => !a - !b || byName(a, b));
+  const side = Math.round(Math.min(Math.max(640 / Math.sqrt(matching.length), 9), 28));
+  const sections = names.map((name) => group(name, groups.get(name), dense));
   return [
-    rove(h(dense ? "div.map.dense" : "div.map", names.map((n) => group(n, groups.get(n), dense)))),
+    rove(h(dense ? "div.map.dense" : "div.map", { "--side": `${side}px` }, sections)),
     h(
       "p.footnote",
       usageSources.length

@@ -18,7 +18,7 @@ const STATES = new Map([
   ["placing", ["Being placed", "good"]],
   ["unexamined", ["Not examined"]],
 ]);
-const NAMES_SHOWN = 6;
+const NAMES_SHOWN = 4;
 
 export function controls() {
   const input = h("input", { id: "filter", type: "search", placeholder: "namespace/name" });
@@ -47,7 +47,6 @@ export function render({ pending }) {
 
 function row(group) {
   const { count, pods, state, gang } = group;
-  const examined = state !== "unexamined";
   const names = pods.slice(0, NAMES_SHOWN);
   return h(
     "li.pending",
@@ -55,12 +54,11 @@ function row(group) {
     h(
       "div",
       h("p", links("pod", names), andMore(names.length, count)),
-      examined && h("p.muted", requests(group.requests)),
-      examined && h("p.muted", `priority ${number(group.priority)}`, gang && ` · gang ${gang}`),
+      group.requests && h("p.muted", `${requests(group.requests)} · priority ${number(group.priority)}`),
     ),
     h(
       "div",
-      h("p.cause", examined ? group.cause : "There are too many kinds of pod to judge them all."),
+      h("p.cause", group.cause),
       group.node && h("p", state === "fits" ? "would go to " : "on ", link("node", group.node, pods[0])),
       state === "blocked" && !gang && h("p.muted", group.message),
       group.fixes.map((fix) =>
