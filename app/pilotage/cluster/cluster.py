@@ -31,6 +31,11 @@ class Cluster(ClusterView):
         self.lift = self._layout.lift
         self.set_node = self._layout.set_node
 
+    @property
+    def membership_version(self) -> int:
+        """Grows whenever a node is added or removed, and so whenever a name's row may change."""
+        return self._layout.membership_version
+
     def put(self, kind: Kind[T], new: T) -> None:
         old = self.objects(kind).get(new.key)
         if old is not None and old.uid != new.uid:

@@ -19,6 +19,7 @@ class Layout:
     def __init__(self, columns: Columns, on_row: RowWatcher) -> None:
         self.nodes: dict[str, NodeInfo] = {}
         self.row_of: dict[str, int] = {}
+        self.membership_version = 0
         self.placed: dict[str, Pod] = {}
         self.counters: list[PodCounter] = [columns.count]
         self.undo: list[Callable[[], object]] | None = None
@@ -70,6 +71,7 @@ class Layout:
         info = self.nodes[node.name] = self._columns.add_node(node)
         info.generation = next(self._generations)
         self.row_of[node.name] = info.row
+        self.membership_version += 1
         self._on_row(info.row, node)
         for pod in self._unhoused.pop(node.name, {}).values():
             self._enter(pod, info)
@@ -79,6 +81,7 @@ class Layout:
             self._leave(pod, info)
             self._unhoused.setdefault(info.name, {})[pod.uid] = pod
         del self.nodes[info.name], self.row_of[info.name]
+        self.membership_version += 1
         self._columns.remove_node(info)
         self._on_row(info.row, None)
 

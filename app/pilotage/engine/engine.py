@@ -31,6 +31,10 @@ MAX_SERVED = 64
 MAX_REASONS_KEPT = 10
 
 
+# The nodes that kube-scheduler offers: their names, or the nodes if all are known.
+Offered = Sequence[str] | Nodes
+
+
 class Rejected(NamedTuple):
     positions: Ints
     text: str
@@ -76,7 +80,7 @@ class Engine:
         declared = (kind for plugin in self.plugins for kind in plugin.kinds)
         return list(dict.fromkeys((NODE, POD, BUDGET, PRIORITY_CLASS, *declared)))
 
-    def filter(self, pod: Pod, names: Sequence[str], strangers: Collection[Node] = ()) -> Filtered:
+    def filter(self, pod: Pod, names: Offered, strangers: Collection[Node] = ()) -> Filtered:
         """`strangers` are nodes that came with the request and are not in the cache."""
         with self._deciding("filter", pod.key) as decision, self.cluster.visited_by(strangers):
             self.attempts.note(pod, strangers, decision.time)
@@ -122,7 +126,7 @@ class Engine:
             self.preemption.note_offer(pod, nodes)
         return choice
 
-    def prioritize(self, pod: Pod, names: Sequence[str], strangers: Collection[Node] = ()) -> Ints:
+    def prioritize(self, pod: Pod, names: Offered, strangers: Collection[Node] = ()) -> Ints:
         """The best nodes get 10, and the rest 0-9 by where their totals lie."""
         with self._deciding("prioritize", pod.key) as decision, self.cluster.visited_by(strangers):
             nodes, known = self._offered(names)
@@ -198,8 +202,10 @@ class Engine:
         self.preemption.plans.adopt_nominations(search=search)
         self.gangs.resume(search=search)
 
-    def _offered(self, names: Sequence[str]) -> tuple[Nodes, Ints]:
+    def _offered(self, names: Offered) -> tuple[Nodes, Ints]:
         """The nodes that are known, and their positions among the names."""
+        if isinstance(names, Nodes):
+            return names, np.arange(len(names))
         rows = self.cluster.rows_of(names)
         known = np.flatnonzero(rows >= 0)
         return self.cluster.at(rows if len(known) == len(rows) else rows[known]), known

@@ -8,7 +8,7 @@ kube-scheduler placed just before it are in the cache, and its /filter has waite
 
 import asyncio
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pilotage.cluster import Ints, NodeInfo
-from pilotage.engine.engine import Engine, Filtered
+from pilotage.engine.engine import Engine, Filtered, Offered
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.history import BEST_KEPT, Decision
 from pilotage.engine.preemption import Victims
@@ -25,11 +25,11 @@ from pilotage.model import POD, Kind, Node, Pod
 MAX_OFFERS = 5000
 
 
-def all_kept(names: Sequence[str]) -> Filtered:
+def all_kept(names: Offered) -> Filtered:
     return Filtered(np.arange(len(names)), [])
 
 
-def no_points(names: Sequence[str]) -> Ints:
+def no_points(names: Offered) -> Ints:
     return np.zeros(len(names), np.int64)
 
 
@@ -42,7 +42,7 @@ class ShadowEngine(Engine):
         # By UID: the pod as it was offered, and a bit for each row that was offered with it.
         self._offers: OrderedDict[str, tuple[Pod, NDArray[np.uint8]]] = OrderedDict()
 
-    def filter(self, pod: Pod, names: Sequence[str], strangers: Collection[Node] = ()) -> Filtered:
+    def filter(self, pod: Pod, names: Offered, strangers: Collection[Node] = ()) -> Filtered:
         with self._deciding("filter", pod.key) as decision:
             decision.outcome = "passed"
             decision.offered = decision.feasible = len(names)
@@ -53,7 +53,7 @@ class ShadowEngine(Engine):
                 self._offers.popitem(last=False)
             return all_kept(names)
 
-    def prioritize(self, pod: Pod, names: Sequence[str], strangers: Collection[Node] = ()) -> Ints:
+    def prioritize(self, pod: Pod, names: Offered, strangers: Collection[Node] = ()) -> Ints:
         return no_points(names)
 
     def preempt(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:

@@ -1,17 +1,15 @@
 """From a request's bytes to the engine's arguments."""
 
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 import orjson
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
-from pilotage.cluster import Cluster
 from pilotage.engine.preemption import Victims
 from pilotage.files.text import decode
 from pilotage.framework.validation import path_text
-from pilotage.model import NODE, BadInput, Fields, Json, Node
+from pilotage.model import BadInput, Fields
 from pilotage.server import wire
 
 M = TypeVar("M", bound=BaseModel)
@@ -83,37 +81,6 @@ def _json(body: bytes) -> object:
             " (with curl, write -d @FILE)" if body.rstrip().endswith(b".json") or not body else ""
         )
         raise Malformed(400, f"the body is not JSON: {error}{hint}") from None
-
-
-@dataclass
-class Offer:
-    """`whole` are the nodes as they were sent, by name, if they were.
-
-    `strangers` are those of them that the cache lacks, and `unreadable` says why others are none.
-    """
-
-    names: list[str]
-    whole: dict[str, Json] | None = None
-    strangers: list[Node] = field(default_factory=list)
-    unreadable: dict[str, str] = field(default_factory=dict)
-
-
-def offer_of(args: wire.ExtenderArgs, cluster: Cluster) -> Offer:
-    if args.Nodes is None:
-        return Offer(args.NodeNames or [])
-    whole: dict[str, Json] = {}
-    for i, raw in enumerate(args.Nodes.items or ()):
-        if not (name := NODE.key_of(raw)):
-            raise Malformed(422, f"Nodes.items[{i}].metadata.name: is missing")
-        whole[name] = raw
-    offer = Offer(args.NodeNames or list(whole), whole)
-    for name, raw in whole.items():
-        if name not in cluster.nodes:
-            try:
-                offer.strangers.append(NODE.parse(raw))
-            except BadInput as error:
-                offer.unreadable[name] = str(error)
-    return offer
 
 
 def candidates_of(args: wire.ExtenderPreemptionArgs) -> dict[str, Victims]:

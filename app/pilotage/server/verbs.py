@@ -9,20 +9,22 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import structlog
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
+from pilotage.engine.engine import Filtered
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.shadow import all_kept, no_points
 from pilotage.model import POD, BadInput, Json, Pod
 from pilotage.server import replies, wire
-from pilotage.server.decoding import Offer, candidates_of, offer_of, parse, read_body
+from pilotage.server.decoding import candidates_of, parse, read_body
+from pilotage.server.offers import Offer, OfferReader
 from pilotage.server.replies import json_reply
 from pilotage.server.service import NotReady, Service
 
-# From this many whole nodes in a request, encoding them costs more than judging them.
-MANY_WHOLE_NODES = 100
+NONE_KEPT = Filtered(np.zeros(0, np.int64), [])
 # How long /preempt waits for the watch to show victims that kube-scheduler already knows.
 CATCH_UP_SECONDS = 0.5
 
@@ -54,7 +56,7 @@ class Verbs:
         self._service, self._engine = service, service.engine
         # A shadow passes everything through, even when it cannot judge.
         self._shadow = service.engine.policy.mode == "shadow"
-        self._advised = False
+        self._offers = OfferReader(service.engine.cluster)
 
     def router(self) -> APIRouter:
         router = APIRouter(tags=["extender"])
@@ -78,39 +80,31 @@ class Verbs:
 
     async def filter(self, request: Request) -> Response:
         """Which of these nodes may take the pod. When deciding, only the best one."""
-        args = parse(wire.ExtenderArgs, await read_body(request))
-        filtered, error = None, ""
+        pod, offer, error = await self._read_offer(request)
         try:
-            await self._service.admit()
-        except NotReady as failure:
-            error = str(failure)
-        offer = self._offer(args)
-        try:
-            if not error:
-                filtered = self._engine.filter(_pod(args.Pod), offer.names, offer.strangers)
+            if error:
+                raise error
+            filtered = self._engine.filter(_pod(pod), offer.nodes, offer.strangers)
         except (AttemptError, BadInput) as failure:
-            error = str(failure)
-        if error and self._shadow:
-            filtered, error = all_kept(offer.names), ""
-        return json_reply(replies.filter_result(offer, filtered, args.NodeNames is not None, error))
+            if not self._shadow:
+                return json_reply(offer.filter_result(NONE_KEPT, str(failure)))
+            filtered = all_kept(offer.nodes)
+        return json_reply(offer.filter_result(filtered))
 
     async def prioritize(self, request: Request) -> Response:
         """How well each of these nodes suits the pod: 10 for the best, and 0-9 for the rest."""
-        args = parse(wire.ExtenderArgs, await read_body(request))
+        pod, offer, error = await self._read_offer(request)
         try:
-            await self._service.admit()
-            offer = self._offer(args)
-            points = self._engine.prioritize(_pod(args.Pod), offer.names, offer.strangers)
-        except (AttemptError, BadInput) as error:
-            if self._shadow:
-                names = self._offer(args).names
-                return json_reply(replies.priorities(names, no_points(names)))
-            # This reply has no place for an error, and kube-scheduler goes on without our scores.
-            status = (
-                503 if isinstance(error, NotReady) else 422 if isinstance(error, BadInput) else 424
-            )
-            return json_reply({"Error": str(error)}, status)
-        return json_reply(replies.priorities(offer.names, points))
+            if error:
+                raise error
+            points = self._engine.prioritize(_pod(pod), offer.nodes, offer.strangers)
+        except (AttemptError, BadInput) as failure:
+            if not self._shadow:
+                # This reply has no place for an error, and kube-scheduler goes on without it.
+                status = 503 if error else 422 if isinstance(failure, BadInput) else 424
+                return json_reply({"Error": str(failure)}, status)
+            points = no_points(offer.nodes)
+        return json_reply(offer.priorities(points))
 
     async def preempt(self, request: Request) -> Response:
         """The cheapest of these nodes where the pod would fit once the victims are gone."""
@@ -141,13 +135,14 @@ class Verbs:
             hung_up.cancel()
         return json_reply({"Error": ""})
 
-    def _offer(self, args: wire.ExtenderArgs) -> Offer:
-        offer = offer_of(args, self._engine.cluster)
-        if offer.whole and len(offer.whole) >= MANY_WHOLE_NODES and not self._advised:
-            self._advised = True
-            advice = "kube-scheduler sends whole nodes: nodeCacheCapable: true is much faster"
-            log.warning(advice, nodes=len(offer.whole))
-        return offer
+    async def _read_offer(self, request: Request) -> tuple[Json, Offer, NotReady | None]:
+        """The offer refers to the cache as it is now, so await nothing after this."""
+        body, error = await read_body(request), None
+        try:
+            await self._service.admit()
+        except NotReady as failure:
+            error = failure
+        return *self._offers.read(body), error
 
     async def _see(self, uids: Iterable[str]) -> None:
         placed, deadline = self._engine.cluster.placed, time.monotonic() + CATCH_UP_SECONDS
