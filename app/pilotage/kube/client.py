@@ -14,6 +14,7 @@ from pilotage import __version__
 from pilotage.framework import ApiError
 from pilotage.kube.credentials import Credentials
 from pilotage.kube.kubeconfig import Connection
+from pilotage.kube.transport import DirectTransport
 from pilotage.model import BadInput, Json, Kind, Object
 
 # httpx's own pool slows down as it grows, so each connection is a transport of its own.
@@ -174,6 +175,8 @@ class Client:
         )
 
     def _transport(self) -> httpx.AsyncBaseTransport:
+        if not self._proxy:
+            return DirectTransport(self._credentials.tls)
         limits = httpx.Limits(max_connections=1, keepalive_expiry=30)
         return httpx.AsyncHTTPTransport(
             verify=self._credentials.tls, limits=limits, proxy=self._proxy
