@@ -200,7 +200,7 @@ def test_nothing_to_report(objects):
         pytest.param(halves(pod("p", cpu=7)), id="too little is free in all"),
         pytest.param([node("a"), node("b"), pod("p", cpu=9)], id="larger than any node"),
         pytest.param(halves(pod("p", cpu=4, memory="64Gi")), id="memory is short too"),
-        pytest.param(halves(pod("p", cpu=4, nodeName="", nodeSelector={"x": "y"})), id="selector"),
+        pytest.param(halves(pod("p", cpu=4, nodeSelector={"x": "y"})), id="selector"),
         pytest.param(
             [
                 *(node(name, labels={"pool": "x"}) for name in "ab"),

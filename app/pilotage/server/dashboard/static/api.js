@@ -21,7 +21,7 @@ export async function details(kind, name) {
 export class Feed {
   data;
   tag = "";
-  age = 0;
+  #born = performance.now();
 
   constructor(name) {
     this.name = name;
@@ -33,6 +33,12 @@ export class Feed {
       this.data = await response.json();
       this.tag = response.headers.get("ETag");
     }
-    this.age = Number(response.headers.get("Pilotage-Age"));
+    if (response.status !== 202) {
+      this.#born = performance.now() - 1000 * response.headers.get("Pilotage-Age");
+    }
+  }
+
+  get age() {
+    return this.data ? (performance.now() - this.#born) / 1000 : 0;
   }
 }

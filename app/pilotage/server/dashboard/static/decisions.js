@@ -23,8 +23,14 @@ export function render({ decisions, totals }, report) {
   }
   return [
     h("ul.totals", agreement(totals), totals.map(total)),
-    scoreLegend(decisions.flatMap((each) => each.best), report?.scorers),
-    h("ol.card.rows", decisions.map((each) => row(each, report?.scorers))),
+    scoreLegend(
+      decisions.flatMap((each) => each.best),
+      report?.scorers,
+    ),
+    h(
+      "ol.card.rows",
+      decisions.map((each) => row(each, report?.scorers)),
+    ),
     h("p.footnote", `The latest ${number(decisions.length)}, newest first. Scores are weighted.`),
   ];
 }
@@ -45,11 +51,7 @@ function row(decision, scorers) {
   const place = `${time} ${verb} ${pod}`;
   return h(
     "li.decision",
-    h(
-      "div",
-      badge(outcome, TONES.get(outcome)),
-      h("p.muted", clock.format(time * 1000)),
-    ),
+    h("div", badge(outcome, TONES.get(outcome)), h("p.muted", clock.format(time * 1000))),
     h(
       "div",
       h("p", link("pod", pod, place)),

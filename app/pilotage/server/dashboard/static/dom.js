@@ -38,8 +38,15 @@ export function badge(text, tone) {
 /** A heading that ends in `>` stands over numbers. */
 export function table(headings, rows) {
   const cell = (tag, column) => (headings[column].endsWith(">") ? `${tag}.number` : tag);
-  const head = headings.map((text, i) => h(cell("th", i), { scope: "col" }, text.replace(/>$/, "")));
-  const body = rows.map((row) => h("tr", row.map((content, i) => h(cell("td", i), [content]))));
+  const head = headings.map((text, i) =>
+    h(cell("th", i), { scope: "col" }, text.replace(/>$/, "")),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      row.map((content, i) => h(cell("td", i), [content])),
+    ),
+  );
   return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 

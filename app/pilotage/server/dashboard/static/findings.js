@@ -14,7 +14,8 @@ const DETAILS_SHOWN = 8;
 export function render({ findings, resources }) {
   return [
     findings.length ? h("ol.card.rows", findings.map(row)) : empty("Nothing to report"),
-    Object.keys(resources).length > 0 && h("section.card.room", h("h2", "Free room"), room(resources)),
+    Object.keys(resources).length > 0 &&
+      h("section.card.room", h("h2", "Free room"), room(resources)),
   ];
 }
 
@@ -26,7 +27,10 @@ function row({ severity, title, details, omitted, advice }) {
     h(
       "div",
       h("h2", title),
-      h("ul", details.slice(0, DETAILS_SHOWN).map((text) => h("li", text))),
+      h(
+        "ul",
+        details.slice(0, DETAILS_SHOWN).map((text) => h("li", text)),
+      ),
       rest > 0 && h("p.muted", `and ${number(rest)} more`),
       h("p.advice", h("strong", "What to do: "), withCode(advice)),
     ),
@@ -35,7 +39,8 @@ function row({ severity, title, details, omitted, advice }) {
 
 function room(resources) {
   const cells = (resource) => {
-    const { allocatable, requested, used, free, largestPod, largestUntainted } = resources[resource];
+    const { allocatable, requested, used, free, largestPod, largestUntainted } =
+      resources[resource];
     const show = (value) => (value === null ? "" : amount(resource, value));
     const largest = largestPod && [
       `${show(largestPod.amount)} on `,
@@ -46,7 +51,15 @@ function room(resources) {
     return [resourceName(resource), ...amounts, largest ?? "none", show(largestUntainted)];
   };
   return table(
-    ["Resource", "In all>", "Requested>", "In use>", "Free>", "Largest pod that fits", "Without a toleration>"],
+    [
+      "Resource",
+      "In all>",
+      "Requested>",
+      "In use>",
+      "Free>",
+      "Largest pod that fits",
+      "Without a toleration>",
+    ],
     inOrder(Object.keys(resources)).map(cells),
   );
 }

@@ -16,7 +16,8 @@ export const sum = (values) => values.reduce((total, value) => total + value, 0)
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 export function amount(resource, value) {
-  if (resource === "cpu") return value > 0 && value < 1000 ? `${number(value)}m` : number(value / 1000);
+  if (resource === "cpu")
+    return value > 0 && value < 1000 ? `${number(value)}m` : number(value / 1000);
   let unit = "";
   if (/^(memory|ephemeral-storage|hugepages-.*)$/.test(resource)) {
     for (const larger of ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
@@ -37,4 +38,5 @@ export function requests(asked) {
   return parts.join(" · ") || "no requests";
 }
 
-export const andMore = (shown, total) => (total > shown ? ` and ${number(total - shown)} more` : "");
+export const andMore = (shown, total) =>
+  total > shown ? ` and ${number(total - shown)} more` : "";

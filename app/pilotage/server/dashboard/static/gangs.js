@@ -22,7 +22,8 @@ const MEMBERS = ["running", "pending", "missing"];
 const MOST_PIPS = 32;
 
 export function render({ gangs, summary }) {
-  if (!gangs.length) return empty("There are no gangs", "A gang's pods start together or not at all.");
+  if (!gangs.length)
+    return empty("There are no gangs", "A gang's pods start together or not at all.");
   const key = (kind) => h("li", h("span.swatch", { "data-member": kind }), kind);
   return [
     h("ul.legend", { "aria-label": "Members" }, MEMBERS.map(key)),

@@ -27,7 +27,11 @@ function draw(force = false) {
   const [view, report] = [current(), feeds.report.data];
   const { data, tag } = feeds[view.feed];
   drawTabs(view, report);
-  if (view !== shownView) fill($("#controls"), view.controls?.(() => draw(true)));
+  if (view !== shownView)
+    fill(
+      $("#controls"),
+      view.controls?.(() => draw(true)),
+    );
   // What lies under an open panel stays as it is, so that the focus has somewhere to return to.
   else if (!force && (drawn === tag + feeds.report.tag || (panelIsOpen() && drawn))) return;
   [drawn, shownView] = [data && tag + feeds.report.tag, view];
@@ -56,7 +60,10 @@ function drawTabs(active, report) {
 }
 
 function say(status, tone, problem = "") {
-  for (const [element, text] of [[$("#status"), status], [$("#problem"), problem]]) {
+  for (const [element, text] of [
+    [$("#status"), status],
+    [$("#problem"), problem],
+  ]) {
     if (element.textContent !== text) element.textContent = text;
   }
   $("#status").dataset.tone = tone;

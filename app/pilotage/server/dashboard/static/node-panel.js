@@ -11,10 +11,16 @@ export function nodePanel(node) {
     h(
       "section",
       h("p.muted", [zone && `zone ${zone}`, pool && `pool ${pool}`].filter(Boolean).join(" · ")),
-      h("p.badges", cordoned && badge("cordoned", "warning"), taints.map((each) => badge(each))),
+      h(
+        "p.badges",
+        cordoned && badge("cordoned", "warning"),
+        taints.map((each) => badge(each)),
+      ),
       table(
         ["Resource", "", "Requested>", "In use>", "Allocatable>"],
-        inOrder(Object.keys(amounts)).map((resource) => resourceRow(resource, ...amounts[resource])),
+        inOrder(Object.keys(amounts)).map((resource) =>
+          resourceRow(resource, ...amounts[resource]),
+        ),
       ),
     ),
     devices.length > 0 &&

@@ -46,8 +46,13 @@ export function controls(redraw) {
 
 export function render({ nodes, usageSources }, report) {
   const rooms = report?.resources ?? {};
-  const shown = inOrder(Object.keys(rooms)).filter((n) => rooms[n].requested || ALWAYS_TILED.test(n));
-  fill(tiles, shown.slice(0, MOST_TILES).map((resource) => tile(resource, rooms[resource])));
+  const shown = inOrder(Object.keys(rooms)).filter(
+    (n) => rooms[n].requested || ALWAYS_TILED.test(n),
+  );
+  fill(
+    tiles,
+    shown.slice(0, MOST_TILES).map((resource) => tile(resource, rooms[resource])),
+  );
   offer(inOrder(new Set(["cpu", ...nodes.flatMap((node) => Object.keys(node.amounts))])));
   if (!nodes.length) return empty("This cluster has no nodes");
 
@@ -79,7 +84,10 @@ const option = ([value, text]) => h("option", { value }, text);
 /** The menu is left alone unless it has changed, because the reader may have it open. */
 function offer(resources) {
   if (String(resources) === String([...resourceMenu.options].map((each) => each.value))) return;
-  fill(resourceMenu, resources.map((resource) => option([resource, resourceName(resource)])));
+  fill(
+    resourceMenu,
+    resources.map((resource) => option([resource, resourceName(resource)])),
+  );
   if (!resources.includes(chosen.resource)) chosen.resource = "cpu";
   resourceMenu.value = chosen.resource;
 }
@@ -99,7 +107,11 @@ function tile(resource, { allocatable, requested, used, free, largestPod }) {
     h("h2", resourceName(resource)),
     h("p", h("strong", percent(requested / total)), ` of ${show(allocatable)} requested`, inUse),
     meter(requested / total, used === null ? null : used / total),
-    h("p.muted", `${show(free)} free`, largestPod && `, at most ${show(largestPod.amount)} on one node`),
+    h(
+      "p.muted",
+      `${show(free)} free`,
+      largestPod && `, at most ${show(largestPod.amount)} on one node`,
+    ),
   );
 }
 
@@ -118,7 +130,10 @@ function group(name, nodes, dense) {
   return h(
     "section.card",
     h("h2", name || `No ${chosen.group}`, " ", h("span.muted", facts)),
-    h("div.nodes", nodes.map((node) => nodeLink(node, dense))),
+    h(
+      "div.nodes",
+      nodes.map((node) => nodeLink(node, dense)),
+    ),
   );
 }
 

@@ -7,7 +7,9 @@ import { podPanel } from "./pod-panel.js";
 import { route } from "./route.js";
 
 const dialog = document.querySelector("dialog");
-const [subject, body, close] = ["subject", "details", "close"].map((id) => document.getElementById(id));
+const [subject, body, close] = ["subject", "details", "close"].map((id) =>
+  document.getElementById(id),
+);
 
 let latest;
 
@@ -22,7 +24,8 @@ export async function showPanel({ kind, name }, report) {
   close.focus();
   const content = await details(kind, name).then(
     (found) => [(kind === "pod" ? podPanel : nodePanel)(found, report.data?.scorers), marks(found)],
-    (error) => empty(error instanceof Refusal ? error.message : "The connection to Pilotage is lost"),
+    (error) =>
+      empty(error instanceof Refusal ? error.message : "The connection to Pilotage is lost"),
   );
   if (mine === latest) fill(body, content);
 }

@@ -54,12 +54,14 @@ function row(group) {
     h(
       "div",
       h("p", links("pod", names), andMore(names.length, count)),
-      group.requests && h("p.muted", `${requests(group.requests)} · priority ${number(group.priority)}`),
+      group.requests &&
+        h("p.muted", `${requests(group.requests)} · priority ${number(group.priority)}`),
     ),
     h(
       "div",
       h("p.cause", group.cause),
-      group.node && h("p", state === "fits" ? "would go to " : "on ", link("node", group.node, pods[0])),
+      group.node &&
+        h("p", state === "fits" ? "would go to " : "on ", link("node", group.node, pods[0])),
       state === "blocked" && !gang && h("p.muted", group.message),
       group.fixes.map((fix) =>
         h("p.fix", fix.text, h("span.muted", ` opens ${counted(fix.nodeCount, "node")}`)),

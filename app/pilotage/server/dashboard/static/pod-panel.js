@@ -11,7 +11,10 @@ export function podPanel(pod, scorers) {
     h(
       "section",
       verdict(pod),
-      h("p.muted", `${requests(pod.requests)} · priority ${number(pod.priority)} · ${pod.scheduler}`),
+      h(
+        "p.muted",
+        `${requests(pod.requests)} · priority ${number(pod.priority)} · ${pod.scheduler}`,
+      ),
       pod.notes.map((note) => h("p.note", note)),
     ),
     pod.fixes.length > 0 && section("Fixes, each of which was tried", pod.fixes.map(fix)),
@@ -24,7 +27,9 @@ export function podPanel(pod, scorers) {
 
 function verdict({ chosen, error, fitting, nodes }) {
   if (!chosen) {
-    const text = error ? `It cannot be judged: ${error}` : `It fits on none of ${counted(nodes, "node")}.`;
+    const text = error
+      ? `It cannot be judged: ${error}`
+      : `It fits on none of ${counted(nodes, "node")}.`;
     return h("p.verdict", { "data-tone": "error" }, text);
   }
   const text = `It fits on ${number(fitting)} of ${counted(nodes, "node")}, and would go to `;
@@ -32,12 +37,23 @@ function verdict({ chosen, error, fitting, nodes }) {
 }
 
 function fix({ text, count, nodes }) {
-  return h("p.fix", text, h("span.muted", " opens ", links("node", nodes), andMore(nodes.length, count)));
+  return h(
+    "p.fix",
+    text,
+    h("span.muted", " opens ", links("node", nodes), andMore(nodes.length, count)),
+  );
 }
 
 function reason({ plugin, text, count, examples }) {
   const lines = [...Map.groupBy(examples, (each) => each.detail)].map(([detail, alike]) =>
-    h("li", links("node", alike.map((each) => each.node)), detail && `: ${detail}`),
+    h(
+      "li",
+      links(
+        "node",
+        alike.map((each) => each.node),
+      ),
+      detail && `: ${detail}`,
+    ),
   );
   return h(
     "div.reason",
