@@ -67,7 +67,8 @@ def run(plane: ControlPlane, contender: str, shape: str, extender: Path) -> floa
                     {"urlPrefix": f"http://127.0.0.1:{port}", "nodeCacheCapable": True, **verbs}
                 ]
             }
-        params = {"watch": "true", "fieldSelector": "spec.nodeName!="}
+        version = plane.call("GET", "/api/v1/pods", limit=1)["metadata"]["resourceVersion"]
+        params = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": version}
         light = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
         watch = stack.enter_context(
             plane.http.stream("GET", "/api/v1/pods", params=params, headers=light)
@@ -80,6 +81,7 @@ def run(plane: ControlPlane, contender: str, shape: str, extender: Path) -> floa
                 break
             if seen >= WARM_UP and not warm[0]:
                 warm = seen, time.perf_counter()
+        assert seen >= PODS, f"the watch ended after {seen} pods: {chunk[-300:]!r}"
         return (PODS - warm[0]) / (time.perf_counter() - warm[1])
 
 

@@ -35,7 +35,7 @@ class NodeResourcesBalancedAllocation(Plugin):
             deviation = np.abs(shares[0] - shares[1]) / 2 * (offered[0] & offered[1])
         else:
             deviation = _deviation(np.array(shares), np.array(offered))
-        return np.asarray(np.floor((1 - deviation) * 100), np.float64)
+        return np.floor((1 - deviation) * 100)
 
 
 def _deviation(shares: Floats, offered: Floats) -> Floats:
@@ -45,4 +45,5 @@ def _deviation(shares: Floats, offered: Floats) -> Floats:
     spread = (shares - shares.sum(axis=0) / divisor) * offered
     of_many = np.sqrt((spread * spread).sum(axis=0) / divisor)
     of_two = (shares.max(axis=0) - np.where(offered, shares, 1).min(axis=0)) / 2
-    return np.where(count == 2, of_two, of_many)
+    deviation: Floats = np.where(count == 2, of_two, of_many)
+    return deviation

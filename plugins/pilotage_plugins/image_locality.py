@@ -1,5 +1,7 @@
 """ImageLocality."""
 
+from functools import reduce
+
 import numpy as np
 
 from pilotage.framework import Ints, Nodes, Plugin, Pod
@@ -23,16 +25,17 @@ class ImageLocality(Plugin):
         if not present:
             return np.zeros(len(nodes), np.int64)
         largest = _LARGEST * len(containers)
-        total: Ints = np.clip(sum(present), _SMALLEST, largest)
-        return 100 * (total - _SMALLEST) // (largest - _SMALLEST)
+        above = np.maximum(reduce(np.add, present) - _SMALLEST, 0)
+        scores: Ints = np.minimum(100 * above // (largest - _SMALLEST), 100)
+        return scores
 
     def _worth(self, image: str, nodes: Nodes) -> Ints | None:
         name = image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
         sizes = self.cluster.groups(("image", name), lambda node: node.images.get(name))
         if len(sizes.values) == 1:
             return None
-        has_it = sizes.codes > 0
+        has_it = sizes.codes.astype(np.bool_)
         # Where nodes disagree about the size, kube-scheduler keeps the first that it saw.
         size = sizes.values[sizes.codes[has_it.argmax()]] or 0
         share = np.count_nonzero(has_it) / len(self.cluster.nodes)
-        return nodes.pick(has_it) * min(int(size * share), 2**50)
+        return nodes.pick(has_it) * min(int(size * share), 2**45)

@@ -111,7 +111,8 @@ class InterPodAffinity(Plugin):
         return worth or SKIP
 
     def score_nodes(self, _pod: Pod, nodes: Nodes, worth: dict[str, Ints]) -> Floats:
-        total = np.sum([self._by_domain(column, key, nodes) for key, column in worth.items()], 0)
+        parts = (self._by_domain(column, key, nodes) for key, column in worth.items())
+        total = reduce(np.add, parts)
         lowest = total.min()
         scores: Floats = np.floor(100 * ((total - lowest) / max(total.max() - lowest, 1)))
         return scores

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from pilotage.framework import (
     Arguments,
     Fix,
@@ -52,7 +54,7 @@ class NodeResourcesFit(Plugin):
         for resource, amount in self._checked(pod):
             allocatable = nodes.allocatable(resource)
             short = allocatable - nodes.requested(resource) < amount
-            if short.any():
+            if np.count_nonzero(short):
                 text, detail = f"Insufficient {resource}", partial(_shortfall, resource, amount)
                 too_small = allocatable < amount
                 yield Rejection(too_small, text, detail=detail, unresolvable=True)

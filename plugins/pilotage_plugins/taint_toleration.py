@@ -29,7 +29,7 @@ class TaintToleration(Plugin):
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Ints:
         groups, tolerations = self.cluster.taints(), pod.spec.tolerations
         table = groups.table(lambda taints: len(untolerated(taints, tolerations, soft=True)))
-        if not table.any():
+        if not np.count_nonzero(table):
             return np.full(len(nodes), 100)
         return 100 - percent_of_highest(table.take(nodes.pick(groups.codes)))
 

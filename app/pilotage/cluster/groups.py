@@ -22,10 +22,11 @@ class Groups(Generic[V]):
     def __init__(self, read: Callable[[Node], V | None], infos: Iterable[NodeInfo], size: int):
         self._read = read
         self._code_of: dict[V | None, int] = {None: 0}
-        self.values: list[V | None] = [None]
         self.codes: Ints = np.zeros(size, np.int64)
-        for info in infos:
-            self.update(info.row, info.node)
+        known = self._code_of
+        found = {info.row: value for info in infos if (value := read(info.node)) is not None}
+        self.codes[list(found)] = [known.setdefault(each, len(known)) for each in found.values()]
+        self.values: list[V | None] = list(known)
 
     def update(self, row: int, node: Node | None) -> None:
         value = None if node is None else self._read(node)

@@ -36,7 +36,9 @@ class Nodes:
         return column.take(self.rows)
 
     def where(self, mask: Mask) -> "Nodes":
-        return self if mask.all() else Nodes(self._columns, self.rows[mask])
+        return (
+            self if np.count_nonzero(mask) == len(mask) else Nodes(self._columns, self.rows[mask])
+        )
 
     def at(self, positions: Ints) -> "Nodes":
         return Nodes(self._columns, self.rows[positions])

@@ -5,7 +5,6 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
-import structlog
 
 from pilotage.cluster.arrays import Ints, Mask
 from pilotage.cluster.census import Census, PodQuery
@@ -27,7 +26,6 @@ K = TypeVar("K", bound=Hashable)
 
 MAX_GROUPINGS = 512
 
-log = structlog.get_logger()
 _namespace_of = attrgetter("namespace")
 
 
@@ -114,14 +112,7 @@ class ClusterView:
         if (known := self._tallies.get(holdings)) is not None:
             return known
         tally = self._tallies[holdings] = Tally(self._columns, holdings, shelves)
-
-        def count(pod: Pod, node: NodeInfo, sign: int) -> None:
-            try:
-                tally.count(pod, node, sign)
-            except Exception as error:  # A plugin's mistake must not leave the cache half changed.
-                log.error("tally failed", tally=repr(holdings), pod=pod.key, error=repr(error))
-
-        self._add_counter(count)
+        self._add_counter(tally.count)
         return tally
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:

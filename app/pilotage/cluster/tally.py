@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
+import structlog
 
 from pilotage.cluster.arrays import Ints
 from pilotage.cluster.columns import Columns
@@ -16,6 +17,8 @@ Holdings = Callable[[Pod], Iterable[tuple[K, int]]]
 Shelves = Callable[[K], Iterable[Hashable]]
 
 MAX_COLUMNS = 256
+
+log = structlog.get_logger()
 
 
 class Tally(Generic[K]):
@@ -53,18 +56,23 @@ class Tally(Generic[K]):
         return self.cache.get(key, build)
 
     def count(self, pod: Pod, node: NodeInfo, sign: int) -> None:
-        row = node.row
-        for key, amount in self._holdings(pod):
-            sums = self._sums.get(key)
-            if sums is None:
-                sums = self._open(key)
-            total = sums[row] = sums.get(row, 0) + sign * amount
-            if (column := self.cache.entries.get(key)) is not None:
-                column[row] = total
-            if not total:
-                del sums[row]
-                if not sums:
-                    self._close(key)
+        try:
+            for key, amount in self._holdings(pod):
+                self._add(key, node.row, sign * amount)
+        except Exception as error:  # A plugin's mistake must not leave the cache half changed.
+            log.error("tally failed", tally=repr(self._holdings), pod=pod.key, error=repr(error))
+
+    def _add(self, key: K, row: int, amount: int) -> None:
+        sums = self._sums.get(key)
+        if sums is None:
+            sums = self._open(key)
+        total = sums[row] = sums.get(row, 0) + amount
+        if (column := self.cache.entries.get(key)) is not None:
+            column[row] = total
+        if not total:
+            del sums[row]
+            if not sums:
+                self._close(key)
 
     def _open(self, key: K) -> dict[int, int]:
         for label in self._shelves(key) if self._shelves else ():

@@ -1,6 +1,7 @@
 """Turning what a plugin wrote into the one form that the engine calls, and checking its answers."""
 
 import inspect
+import math
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pilotage.cluster import Floats, Nodes
+from pilotage.cluster.arrays import extremes
 from pilotage.engine.hooks import NonsenseError
 from pilotage.engine.threads import in_thread
 from pilotage.framework import Gang, Plugin, Reject, Rejection
@@ -112,8 +114,8 @@ def _score(plugin: Plugin, method: Function, per_node: bool) -> Function:
         scores = _numbers(call(pod, nodes, state), len(nodes))
         if normalize:
             scores = _numbers(normalize(pod, scores), len(nodes))
-        lowest, highest = float(scores.min()), float(scores.max())
-        if not np.isfinite(highest - lowest):
+        lowest, highest = extremes(scores)
+        if not math.isfinite(highest - lowest):
             raise NonsenseError("it returned a score that is NaN or infinite")
         if not (normalize or plugin.normalized):
             return (scores - lowest) / ((highest - lowest) or 1) * 100

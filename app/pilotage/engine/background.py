@@ -18,7 +18,7 @@ from pilotage.model import Kind
 TICK_SECONDS = 0.1
 # A rule may depend on the time of day, and nothing announces that.
 REVIEW_ALL_SECONDS = 5.0
-SWEEP_SECONDS = 300.0
+SWEEP_SECONDS = 60.0
 REFRESH_SECONDS = 60.0
 FIRST_REFRESH_SECONDS = 5.0
 

@@ -99,18 +99,17 @@ class Binder:
             raise AttemptError(f"an earlier bind of {pod.key} is still being confirmed")
         try:
             self._check_gang(pod, node_name)
-            placed = self._recheck(pod, node_name)
+            claim = self._ledger.claims.get(pod.uid)
+            if not claim or (claim.state, claim.pod.node_name) != (State.RESERVED, node_name):
+                claim = None
+            if not claim or claim.checked != self._judge.epoch:
+                placed = self._recheck(pod, node_name)
+                if not claim or claim.pod != placed:
+                    claim = self.reservations.reserve(placed)
         except AttemptError as error:
             if held := self._ledger.claims.get(pod.uid):
                 self._ledger.release(held, why=str(error))
             raise
-        same = (
-            earlier
-            and earlier.state is State.RESERVED
-            and not earlier.end
-            and earlier.pod == placed
-        )
-        claim = earlier if earlier and same else self.reservations.reserve(placed)
         claim.state, claim.expires = State.BINDING, math.inf
         return claim
 

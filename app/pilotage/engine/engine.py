@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pilotage.cluster import Cluster, Ints, Nodes
+from pilotage.cluster.arrays import extremes
 from pilotage.engine.attempts import Attempts
 from pilotage.engine.binding import Binder
 from pilotage.engine.errors import AttemptError, PluginError
@@ -86,8 +87,11 @@ class Engine:
             self.attempts.note(pod, strangers, decision.time)
             nodes, known = self._offered(names)
             choice = self.place(pod, nodes, decide=self.policy.mode == "decide")
-            kept = known[[choice.position]] if choice.placed else known[choice.verdicts.fits]
-            failures = choice.verdicts.failures() if choice.verdicts.found else ()
+            verdicts = choice.verdicts
+            kept = known[[choice.position]] if choice.placed else known
+            if verdicts.found and not choice.placed:
+                kept = known[verdicts.fits]
+            failures = verdicts.failures() if verdicts.found else ()
             rejected = [
                 Rejected(known[each.mask], each.text, each.unresolvable) for each in failures
             ]
@@ -119,7 +123,7 @@ class Engine:
             )
         if choice.placed:
             self.gangs.join(self.binder.reservations.reserve(choice.placed))
-        if choice.verdicts.fits.any():
+        if choice.verdicts.feasible:
             self.waiting.by_uid.pop(pod.uid, None)
         else:
             self.waiting.add(pod, nodes)
@@ -141,7 +145,7 @@ class Engine:
             decision.best = scores.best(BEST_KEPT)
             points = np.zeros(len(names), np.int64)
             if nodes:
-                total, lowest, highest = scores.total, scores.total.min(), scores.total.max()
+                total, (lowest, highest) = scores.total, extremes(scores.total)
                 tenths = np.minimum((total - lowest) * (10 / ((highest - lowest) or 1)), 9)
                 points[known] = np.where(total == highest, 10, tenths)
             return points
@@ -232,7 +236,7 @@ class Engine:
 
 
 def _describe(decision: Decision, offered: int, choice: Choice, rejected: list[Rejected]) -> None:
-    decision.offered, decision.feasible = offered, int(np.count_nonzero(choice.verdicts.fits))
+    decision.offered, decision.feasible = offered, choice.verdicts.feasible
     decision.outcome = (
         "decided" if choice.placed else "advised" if decision.feasible else "rejected"
     )

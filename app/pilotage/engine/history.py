@@ -11,8 +11,6 @@ from pilotage.engine.results import Ranked
 KEPT = 200
 BEST_KEPT = 3
 
-log = structlog.get_logger()
-
 
 @dataclass(slots=True)
 class Decision:
@@ -40,6 +38,7 @@ class History:
         self.recent: deque[Decision] = deque(maxlen=KEPT)
         self.totals: Counter[tuple[str, str]] = Counter()
         self.observers: list[Callable[[Decision], None]] = []
+        self._log = structlog.get_logger().bind()
 
     def add(self, decision: Decision) -> None:
         self.recent.append(decision)
@@ -57,7 +56,7 @@ class History:
             "actual": decision.actual,
             "why": decision.why,
         }
-        log.info(
+        self._log.info(
             decision.verb,
             pod=decision.pod,
             outcome=decision.outcome,

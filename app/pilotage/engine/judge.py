@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pilotage.cluster import Cluster, NodeInfo, Nodes
+from pilotage.cluster.arrays import extremes
 from pilotage.engine.errors import PluginError
 from pilotage.engine.ledger import Claim, Ledger, State
 from pilotage.engine.pipeline import Pipeline
@@ -116,7 +117,7 @@ class Judge:
         pipeline = self.pipeline(pod)
         with self.view(pod):
             verdicts = self.filter(pod, nodes, domain, exhaustive=exhaustive)
-            if not verdicts.fits.any():
+            if not verdicts.feasible:
                 return Choice(verdicts)
             with self.cluster.trial():
                 if self._lift_nominated():
@@ -124,15 +125,14 @@ class Judge:
                     for plugin, each in pipeline.filter(pod, nodes).found:
                         each.mask = each.mask & verdicts.fits
                         verdicts.add(plugin, each)
-                positions = np.flatnonzero(verdicts.fits)
-                if not pick or not len(positions):
+                if not (pick and verdicts.feasible):
                     return Choice(verdicts)
                 scores = pipeline.score(pod, nodes.where(verdicts.fits))
             preferred = self.cluster.nodes.get(prefer)
             best = np.flatnonzero(scores.nodes.rows == preferred.row) if preferred else ()
             if not len(best):
-                best = np.flatnonzero(scores.total == scores.total.max())
-            position = int(positions[best[self.random.randrange(len(best))]])
+                best = (scores.total == extremes(scores.total)[1]).nonzero()[0]
+            position = int(verdicts.fits.nonzero()[0][best[self.random.randrange(len(best))]])
             return Choice(verdicts, scores, position, pipeline.assign(pod, nodes[position]))
 
     def score(self, pod: Pod, nodes: Nodes) -> Scores:

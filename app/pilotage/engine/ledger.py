@@ -35,12 +35,14 @@ class End(enum.Enum):
 class Claim:
     """One attempt's hold on a node. A late handler has an old `Claim`, and frees nothing with it.
 
-    Once the Binding is `sent`, only the API server can say how the claim ends.
+    Once the Binding is `sent`, only the API server can say how the claim ends. `checked` is
+    the judge's epoch at which the claim was last known to fit.
     """
 
     pod: Pod
     state: State
     expires: float = math.inf
+    checked: int = -1
     sent: bool = False
     end: End | None = None
     why: str = ""

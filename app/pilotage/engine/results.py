@@ -54,6 +54,10 @@ class Verdicts:
         )
 
     @property
+    def feasible(self) -> int:
+        return int(np.count_nonzero(self.fits)) if self.found else len(self.nodes)
+
+    @property
     def unresolvable(self) -> Mask:
         masks = (each.mask for _, each in self.found if each.unresolvable)
         return reduce(np.logical_or, masks, np.zeros(len(self.nodes), np.bool_))
@@ -66,11 +70,11 @@ class Verdicts:
             seen = np.zeros_like(left)
             for _, each in group:
                 mask = each.mask & left
-                if (mask & seen).any():
+                if parts and (mask & seen).any():
                     parts = [piece for part in parts for piece in _split(part, each)]
                 parts.append(Failure(mask & ~seen, (each.text,), each.unresolvable))
                 seen |= mask
-            yield from (part for part in parts if part.mask.any())
+            yield from (part for part in parts if np.count_nonzero(part.mask))
             left &= ~seen
 
     def counts(self) -> Counter[str]:
@@ -82,7 +86,7 @@ class Verdicts:
     def message(self) -> str:
         """In the words of kube-scheduler's FailedScheduling event."""
         reasons = ", ".join(sorted(f"{count} {text}" for text, count in self.counts().items()))
-        available = f"{np.count_nonzero(self.fits)}/{len(self.nodes)} nodes are available"
+        available = f"{self.feasible}/{len(self.nodes)} nodes are available"
         return f"{available}: {reasons}." if reasons else f"{available}."
 
 

@@ -34,7 +34,9 @@ def without_nulls(raw: Any) -> Any:
 
 
 def path_text(start: str, location: tuple[int | str, ...]) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
+    steps = (
+        f"[{step}]" if isinstance(step, int) else f".{step}" for step in location if step != "[key]"
+    )
     return (start + "".join(steps)).removeprefix(".")
 
 

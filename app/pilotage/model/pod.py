@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from pilotage.model.fields import Fields
@@ -57,11 +58,19 @@ class Pod(Object):
 
     def on(self, node_name: str, annotations: Mapping[str, str] | None = None) -> "Pod":
         """This pod as it would be once bound, with the annotations that the Binding adds."""
-        merged = FrozenMap({**self.annotations, **annotations}) if annotations else self.annotations
-        return replace(self, node_name=node_name, annotations=merged)
+        # `replace` takes three times as long, and every claim and trial comes through here.
+        values = list(_VALUES(self))
+        values[_NODE_NAME] = node_name
+        if annotations:
+            values[_ANNOTATIONS] = FrozenMap({**self.annotations, **annotations})
+        return Pod(*values)
 
     def with_spec(self, **changes: Any) -> "Pod":
         return replace(self, spec=replace(self.spec, **changes))
+
+
+_VALUES = attrgetter(*Pod.__match_args__)
+_NODE_NAME, _ANNOTATIONS = map(Pod.__match_args__.index, ("node_name", "annotations"))
 
 
 def _build(meta: Meta, fields: Fields) -> Pod:
