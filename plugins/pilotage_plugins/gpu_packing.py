@@ -35,7 +35,7 @@ class GPUPacking(Plugin):
 
     def score_nodes(self, pod: Pod, nodes: Nodes, need: Need | None) -> Floats:
         costs = self._packer.costs(pod, need, nodes)
-        least, most = costs.min(), costs.max()
+        least, most = costs[costs.argmin()], costs[costs.argmax()]
         scores: Floats = (most - costs) * (RUNNER_UP / ((most - least) or 1))
         scores[costs == least] = 100
         return scores

@@ -30,6 +30,7 @@ from pilotage_plugins.shared.wording import some_of
 
 MAX_NEEDS = 256
 _UNKNOWN, _FITS = -1, 0
+_NONE_YET = np.zeros(0, np.int8)
 
 
 class GPUShare(Plugin):
@@ -63,10 +64,9 @@ class GPUShare(Plugin):
             for code in dict.fromkeys(unknown.tolist()):
                 table[code] = self._judge(self._fleet.banks[code], need)
             verdicts = table.take(codes)
-        counts = np.bincount(verdicts).tolist()
-        for (text, hopeless), number in zip(self._reasons, range(len(counts)), strict=False):
-            if number != _FITS and counts[number]:
-                detail = partial(self._detail, need)
+        if np.count_nonzero(verdicts):
+            detail = partial(self._detail, need)
+            for number, (text, hopeless) in enumerate(self._reasons[1:], 1):
                 yield Rejection(verdicts == number, text, detail=detail, unresolvable=hopeless)
 
     def assign(self, pod: Pod, node: NodeInfo) -> dict[str, str] | None:
@@ -134,7 +134,7 @@ class GPUShare(Plugin):
         fleet.sync()
         if self._epoch != fleet.epoch or len(self._verdicts) > MAX_NEEDS:
             self._epoch, self._verdicts = fleet.epoch, {}
-        table = self._verdicts.get(need, np.zeros(0, np.int8))
+        table = self._verdicts.get(need, _NONE_YET)
         if len(table) < len(fleet.banks):
             more = np.full(len(fleet.banks), _UNKNOWN, np.int8)
             table = self._verdicts[need] = np.concatenate([table, more])
@@ -158,13 +158,7 @@ class GPUShare(Plugin):
         found = self._fleet.inventory(node)
         if found.problem or not found.gpus:
             return found.problem or "the node has no GPUs"
-        wishes = " and ".join(
-            f"{ask.devices} whole"
-            if ask.whole
-            else f"{ask.devices} with {f'{ask.mib} MiB' if ask.mib else f'{ask.percent}% of memory'}"
-            + (f" and {ask.cores}% of cores" if ask.cores else "")
-            for ask in need.asks
-        )
+        wishes = ", and ".join(map(str, need.asks))
         if not found.gpus[0].shared:
             idle = sum(not gpu.users for gpu in found.gpus)
             left = f"{idle} of {len(found.gpus)} are free"

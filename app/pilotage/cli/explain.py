@@ -11,7 +11,6 @@ from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import console, print_json
 from pilotage.engine.engine import Engine
 from pilotage.engine.explainer import Explainer
-from pilotage.framework.policy import load_policy
 from pilotage.model import BadInput, Pod
 from pilotage.model.errors import did_you_mean
 from pilotage.simulator.manifests import Controllers, Manifests
@@ -42,7 +41,7 @@ def explain(
     if pod and files:
         raise BadInput("give a pod's name or -f, not both")
     source = Source(kubeconfig, context, snapshot, demo)
-    engine = run(source.loaded(load_policy(config), seed))
+    engine = run(source.loaded(source.policy(config), seed))
     explainer = Explainer(engine)
     if files:
         pods = _from_files(engine, files, namespace or source.namespace)
@@ -69,11 +68,14 @@ def explain(
 
 def _from_files(engine: Engine, files: list[Path], namespace: str) -> list[Pod]:
     """A workload is explained by its first replica. The other objects join the cluster."""
-    manifests = Manifests.read(files, namespace)
-    if not manifests.workloads:
-        raise BadInput(f"{', '.join(map(str, files))}: there is no pod to explain")
+    manifests = Manifests.read(files, namespace, as_written=True)
     controllers = Controllers(manifests, engine.cluster, engine.kinds)
-    explainer, pods = Explainer(engine), []
+    if not (manifests.workloads or controllers.bare_pods):
+        raise BadInput(f"{', '.join(map(str, files))}: there is no pod to explain")
+    explainer = Explainer(engine)
+    pods = [explainer.stand_in(each) for each in controllers.bare_pods]
+    for each in pods:
+        engine.gangs.rosters.enrol(each)
     for workload in manifests.workloads:
         pods.append(explainer.stand_in(controllers.replica(workload, 0)))
         if engine.gangs.rosters.enrol(pods[-1]):

@@ -13,7 +13,7 @@ from typer import Option
 from pilotage.cli import options, simulate_view
 from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import console, print_json, progress_bar
-from pilotage.framework.policy import Policy, load_policy
+from pilotage.framework.policy import Policy
 from pilotage.kube.actions import LiveApi
 from pilotage.model import ZONE, BadInput
 from pilotage.simulator import experiments, plot
@@ -92,7 +92,8 @@ def simulate(
     """
     if picture:
         plot.check(picture)
-    policies = _policies(config, compare or [])
+    source = Source(kubeconfig, context, snapshot, demo)
+    policies = _policies(source, config, compare or [])
     if trace and trace_nodes:
         what_ifs = (files, namespace, drain, drain_zone, add_node, fill)
         if any((*what_ifs, kubeconfig, context, snapshot, demo)):
@@ -107,7 +108,6 @@ def simulate(
     elif trace or trace_nodes or replay or speedup is not None or runs:
         raise BadInput("a trace needs both --trace PODS.csv and --trace-nodes NODES.csv")
     else:
-        source = Source(kubeconfig, context, snapshot, demo)
         zones = [f"{ZONE}={zone}" for zone in _split(drain_zone)]
         manifests = Manifests.read(files or [], namespace or source.namespace)
         scenario = Scenario(manifests, [*_split(drain), *zones], _split(add_node), fill)
@@ -129,12 +129,12 @@ def _split(values: list[str] | None) -> list[str]:
     return [part.strip() for each in values or () for part in each.strip(", ").split(",")]
 
 
-def _policies(config: Path | None, others: list[Path]) -> dict[str, Policy]:
+def _policies(source: Source, config: Path | None, others: list[Path]) -> dict[str, Policy]:
     """By the names of their files, and by whole paths where those are alike."""
     paths = list(dict.fromkeys((config, *others)))
     stems = [path.stem if path else "default" for path in paths]
     return {
-        str(path) if path and stems.count(stem) > 1 else stem: load_policy(path)
+        str(path) if path and stems.count(stem) > 1 else stem: source.policy(path)
         for path, stem in zip(paths, stems, strict=True)
     }
 

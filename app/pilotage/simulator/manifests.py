@@ -24,18 +24,24 @@ _ANY_NO_SCHEDULE: Toleration = parse_toleration(
 
 @dataclass
 class Manifests:
-    """The files' workloads, and their other objects with the file that each came from."""
+    """The files' workloads, and their other objects with the file that each came from.
+
+    With `as_written`, bare pods are among the others, and no controller acts on those.
+    """
 
     namespace: str = "default"
+    as_written: bool = False
     workloads: list[Workload] = field(default_factory=list)
     others: list[tuple[Json, str]] = field(default_factory=list)
 
     @classmethod
-    def read(cls, paths: Iterable[Path], namespace: str) -> "Manifests":
-        found, workloads, unnamed = cls(namespace), {}, 0
+    def read(
+        cls, paths: Iterable[Path], namespace: str, *, as_written: bool = False
+    ) -> "Manifests":
+        found, workloads, unnamed = cls(namespace, as_written), {}, 0
         for file in (each for path in paths for each in files_of(path)):
             for raw in read_objects(file):
-                if (kind := kind_of(raw)) is None:
+                if (kind := kind_of(raw)) is None or (as_written and kind == "Pod"):
                     found.others.append((raw, name_of(file)))
                     continue
                 workload = read_workload(kind, raw, namespace, name_of(file))
@@ -63,10 +69,11 @@ class Controllers:
             if workload.controller:
                 loader.add(copy.deepcopy(workload.controller), workload.source)
         loader.finish()
+        self.bare_pods = list(loader.pods.values())
         for key, claim in list(cluster.objects(VOLUME_CLAIM).items()):
             if (old := before.get(key)) and old.bound and not claim.bound:
                 cluster.put(VOLUME_CLAIM, old)  # Applying a claim again does not unbind it.
-            elif old is not claim:
+            elif old is not claim and not manifests.as_written:
                 bind_immediate(cluster, claim)
 
     def pods(self, workload: Workload) -> list[Pod]:

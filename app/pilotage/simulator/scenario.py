@@ -1,7 +1,7 @@
 """One what-if question, put to one policy."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from pilotage.engine.background import refresh_once
@@ -63,13 +63,10 @@ async def play(
     drain = changes.drain(cluster, drained, simulation.now)
     for pod in drain.evicted:
         simulation.submit(pod)
-    notes, made = [], {}
-    for workload in workloads:
-        pods = made[str(workload)] = controllers.pods(workload)
-        if replaced := sum(pod.key in cluster.pods for pod in pods):
-            notes.append(f"{workload} takes the place of {replaced} of the cluster's pods, by name")
-        for pod in pods:
-            simulation.submit(replace(pod, created=simulation.now))
+    made = {str(workload): controllers.pods(workload) for workload in workloads}
+    notes = [note for name, pods in made.items() for note in _notes(simulation, name, pods)]
+    for pod in itertools.chain(*made.values()):
+        simulation.submit(replace(pod, created=simulation.now))
     if not scenario.fill:
         expect(len(simulation.queue.entries))
     await simulation.settle()
@@ -81,11 +78,16 @@ async def play(
         extra["drain"] = drain.as_json(simulation.placed)
     if added:
         extra["addedNodes"] = added
-    if claiming := sum(bool(pod.spec.resource_claims) for pods in made.values() for pod in pods):
-        notes.append(f"the resource claims of {claiming} pods were not judged: kube-scheduler does")
     if notes:
         extra["notes"] = notes
     return Outcome(details_of(simulation) | extra, measure(simulation))
+
+
+def _notes(simulation: Simulation, workload: str, pods: list[Pod]) -> Iterator[str]:
+    if replaced := sum(pod.key in simulation.cluster.pods for pod in pods):
+        yield f"{workload} takes the place of {replaced} of the cluster's pods, by name"
+    if pods and pods[0].spec.resource_claims:
+        yield f"{workload} has resource claims, which only kube-scheduler judges"
 
 
 async def _fill(

@@ -153,13 +153,13 @@ def _read_controller(workload: Workload, spec: Fields) -> None:
     elif kind == "ReplicationController":
         selector = spec.raw.get("selector") or dict(labels)
     version = f"{_KINDS[kind]}/v1".lstrip("/")
-    uid = f"{workload.namespace}/{name}"
+    uid, size = f"{workload.namespace}/{name}", "parallelism" if kind == "Job" else "replicas"
     template["metadata"]["ownerReferences"] = _owner(version, kind, name, uid)
     workload.controller = {
         "apiVersion": version,
         "kind": kind,
         "metadata": {"name": name, "namespace": workload.namespace},
-        "spec": {"selector": selector, "replicas": workload.replicas},
+        "spec": {"selector": selector, size: workload.replicas},
     }
 
 

@@ -1,7 +1,8 @@
 """When a device can take a container, and which devices a pod's containers could get."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from pilotage_plugins.gpu.needs import CORES, GPU, MEMORY, Ask, Need
 
@@ -30,9 +31,9 @@ class Gpu(NamedTuple):
     @property
     def free(self) -> float:
         """The part that is left, by whichever of memory and cores is scarcer."""
-        if not self.usable or self.users >= self.slots:
+        if not self.usable or self.users >= self.slots or self.used_mib >= self.mib:
             return 0.0
-        return max(1 - self.part(self.used_mib, self.used_cores), 0.0)
+        return max(1 - self.part(self.used_mib, self.used_cores), 0.0) if self.users else 1.0
 
     def part(self, mib: int, cores: int) -> float:
         return max(mib / self.mib, cores / (self.cores or 100))
@@ -42,13 +43,14 @@ class Gpu(NamedTuple):
 
     def lacks(self, ask: Ask) -> str:
         """The resource that is short, if one is."""
-        if self.users >= self.slots:
+        used_mib, used_cores, users, mib, cores, slots, _, _, _ = self
+        if users >= slots:
             return GPU
-        if self.used_mib + self.mib_for(ask) > self.mib:
+        if used_mib + self.mib_for(ask) > mib:
             return GPU if ask.whole else MEMORY
         # As in HAMi, all cores mean the device alone, and no limit still needs some left.
-        alone = ask.cores == self.cores == 100 and self.users
-        if alone or self.used_cores + max(ask.cores, bool(self.cores)) > self.cores:
+        alone = ask.cores == cores == 100 and users
+        if alone or used_cores + (ask.cores or bool(cores)) > cores:
             return CORES
         return ""
 
@@ -58,8 +60,12 @@ class Gpu(NamedTuple):
         return self.usable and need.accepts(self.model)
 
     def loaded(self, load: Load) -> "Gpu":
-        used = self.used_mib + load[0], self.used_cores + load[1], self.users + load[2]
-        return Gpu(*used, *self[3:])
+        return _loaded(self, load)
+
+
+@lru_cache(maxsize=16384)
+def _loaded(gpu: Gpu, load: Load) -> Gpu:
+    return Gpu(gpu.used_mib + load[0], gpu.used_cores + load[1], gpu.users + load[2], *gpu[3:])
 
 
 def choices(gpus: Sequence[Gpu], need: Need) -> list[Choice]:
@@ -108,19 +114,23 @@ def peak(containers: Iterable[tuple[bool, Iterable[tuple[int, int, int]]]]) -> d
 
 def obstacle(gpus: Sequence[Gpu], need: Need) -> tuple[str, bool]:
     """Why there is no choice, and whether that would be so on the empty node too."""
-    most = max(ask.devices for ask in need.asks)
+    if text := _lasting_obstacle(tuple(gpu[3:] for gpu in gpus), need):
+        return text, True
+    return f"Insufficient {_scarce(gpus, need)}", False
+
+
+@lru_cache(maxsize=4096)
+def _lasting_obstacle(hardware: tuple[tuple[Any, ...], ...], need: Need) -> str:
+    gpus, most = [Gpu(0, 0, 0, *each) for each in hardware], max(a.devices for a in need.asks)
     if len(gpus) < most:
-        return f"Insufficient {GPU}", True
-    if not gpus[0].shared and not all(
-        gpus[0]._replace(usable=True).suits(need, ask) for ask in need.asks
-    ):
-        return "node(s) had no GPUs that HAMi shares", True
+        return f"Insufficient {GPU}"
+    if not gpus[0].shared and not all(gpus[0].suits(need, ask) for ask in need.asks):
+        return "node(s) had no GPUs that HAMi shares"
     if sum(need.accepts(gpu.model) for gpu in gpus) < most:
-        return "node(s) had too few GPUs of the type asked for", True
+        return "node(s) had too few GPUs of the type asked for"
     if sum(gpu.usable and need.accepts(gpu.model) for gpu in gpus) < most:
-        return "node(s) had too few GPUs that are healthy and can be shared", True
-    empty = [Gpu(0, 0, 0, *gpu[3:]) for gpu in gpus]
-    return f"Insufficient {_scarce(gpus, need)}", not choices(empty, need)
+        return "node(s) had too few GPUs that are healthy and can be shared"
+    return "" if choices(gpus, need) else f"Insufficient {_scarce(gpus, need)}"
 
 
 def _scarce(gpus: Sequence[Gpu], need: Need) -> str:
@@ -135,7 +145,12 @@ def _scarce(gpus: Sequence[Gpu], need: Need) -> str:
 
 
 def _fitting(gpus: Sequence[Gpu], need: Need, ask: Ask) -> list[int]:
-    found = [at for at, gpu in enumerate(gpus) if not gpu.lacks(ask) and gpu.suits(need, ask)]
+    found, last, fits = [], None, False
+    for at, gpu in enumerate(gpus):
+        if gpu != last:  # Most devices are like the one before.
+            last, fits = gpu, not gpu.lacks(ask) and gpu.suits(need, ask)
+        if fits:
+            found.append(at)
     if len(found) > 1:
         found.sort(key=lambda at: (gpus[at].mib - gpus[at].used_mib, gpus[at]))
     return found

@@ -43,6 +43,14 @@ class Ask(NamedTuple):
     def whole(self) -> bool:
         return not self.mib and self.percent == 100 and self.cores in (0, 100)
 
+    def __str__(self) -> str:
+        devices = f"GPU{'s' if self.devices > 1 else ''}"
+        if self.whole:
+            return f"{self.devices} whole {devices}"
+        memory = f"{self.mib} MiB" if self.mib else f"{self.percent}% of memory"
+        cores = f" and {self.cores}% of cores" if self.cores else ""
+        return f"{self.devices} {devices} with {memory}{cores}"
+
 
 class Need(NamedTuple):
     """A device's type must contain one of `wanted`, if there are any, and none of `unwanted`."""

@@ -1,7 +1,5 @@
 """What a placement costs: the worth that a node loses by it. Equal nodes are judged once."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from pilotage.framework import Floats, Ints, Mask, NodeInfo, Nodes, Pod
@@ -19,11 +17,8 @@ TIGHTNESS = 0.0015
 TYPICAL_MILLICORES, TYPICAL_GPUS = 128_000, 8
 
 
-class _State(NamedTuple):
-    bank: Bank
-    cpu: int
-    memory: int
-    region: int
+# A node's bank, spare CPU, spare memory and region.
+_State = tuple[Bank, int, int, int]
 
 
 class Packer:
@@ -37,8 +32,10 @@ class Packer:
         self._regions: list[int] = []
         self._codes: Ints = np.zeros(0, np.int64)
         self._code_of: dict[_State, int] = {}
-        self._states: list[_State] = []
         # By the code of a state. NaN stands for what has not been worked out yet.
+        self._banks: list[Bank] = []
+        self._spare: Floats = np.zeros((0, 2))
+        self._region_of: Ints = np.zeros(0, np.int64)
         self._values: Floats = np.zeros(0)
         self._costs: dict[tuple[int, int, Need | None], Floats] = {}
 
@@ -61,7 +58,7 @@ class Packer:
         codes = nodes.pick(self._codes)
         costs = known.take(codes)
         if len(missing := codes[np.isnan(costs)]):
-            self._work_out(np.flatnonzero(np.bincount(missing)).tolist(), known, *key)
+            self._work_out(np.bincount(missing).nonzero()[0], known, *key)
             costs = known.take(codes)
         return costs
 
@@ -75,54 +72,52 @@ class Packer:
         return ways[int(values.round(9).argmax())]
 
     def _work_out(
-        self, codes: list[int], known: Floats, cpu: int, memory: int, need: Need | None
+        self, codes: Ints, known: Floats, cpu: int, memory: int, need: Need | None
     ) -> None:
-        fleet, states = self._fleet, [self._states[code] for code in codes]
-        facts = np.array([state[1:] for state in states], np.float64)
-        spare, regions = facts[:, :2] - (cpu, memory), facts[:, 2].astype(np.int64)
-        ways = [(need and fleet.outcomes(each.bank, need)) or [each.bank] for each in states]
-        left = np.array([each[0].free for each in ways])
+        """One batch values the outcomes, and the states that have no value yet."""
+        banks = [self._banks[code] for code in codes.tolist()]
+        spare = self._spare.take(codes, axis=0)
+        spare -= cpu, memory
+        if need is None:
+            left = np.array([bank.free for bank in banks])
+            owners = left.nonzero()[0]  # A node with no free GPU has nothing to lose.
+            outcomes = [banks[at] for at in owners.tolist()]
+        else:
+            outcomes_of = self._fleet.outcomes
+            ways = [bank.outcomes.get(need) or outcomes_of(bank, need) or [bank] for bank in banks]
+            left = np.array([each[0].free for each in ways])
+            owners = np.array([at for at, each in enumerate(ways) for _ in each])
+            outcomes = [bank for each in ways for bank in each]
+        new = codes[np.isnan(self._values.take(codes))]
+        values = self._worth.of(
+            outcomes + [self._banks[code] for code in new.tolist()],
+            np.concatenate([spare.take(owners, axis=0), self._spare.take(new, axis=0)]),
+            self._region_of.take(np.concatenate([codes.take(owners), new])),
+        )
+        self._values[new] = values[len(outcomes) :]
+        best = np.zeros(len(codes))
+        np.maximum.at(best, owners, values[: len(outcomes)])
         tightness = np.maximum(spare[:, 0], 0) / TYPICAL_MILLICORES + left / TYPICAL_GPUS
-        costs = TIGHTNESS * tightness
-        # Only a node that is worth something has anything to lose.
-        values = self._values_of(codes)
-        if live := np.flatnonzero(values).tolist():
-            counts = [len(ways[at]) for at in live]
-            banks, rows = [bank for at in live for bank in ways[at]], np.repeat(live, counts)
-            then = self._worth.of(banks, spare[rows], regions[rows])
-            costs[live] += values[live] - np.maximum.reduceat(then, np.cumsum(counts) - counts)
-        known[codes] = costs.round(9)
-
-    def _values_of(self, codes: list[int]) -> Floats:
-        values = self._values.take(codes)
-        if new := [codes[at] for at in np.flatnonzero(np.isnan(values)).tolist()]:
-            self._values[new] = self._by_shape(new) @ self._worth.weights
-            values = self._values.take(codes)
-        return values
-
-    def _by_shape(self, codes: list[int]) -> Floats:
-        states = [self._states[code] for code in codes]
-        facts = np.array([state[1:] for state in states], np.float64).reshape(-1, 3)
-        banks = [state.bank for state in states]
-        return self._worth.by_shape(banks, facts[:, :2], facts[:, 2].astype(np.int64))
+        known[codes] = (self._values.take(codes) - best + TIGHTNESS * tightness).round(9)
 
     def _sync(self) -> None:
         fleet = self._fleet
         fleet.sync()
-        crowded = len(self._states) + len(fleet.moved) > len(self._values)
+        crowded = len(self._banks) + len(fleet.moved) > len(self._values)
         if crowded or self.mix.learnt >= self._due or self._stamp != (fleet.epoch, fleet.layout):
             self._reweigh()
         while fleet.moved:
-            self._file(fleet.moved.popitem()[1])
+            row, node = fleet.moved.popitem()
+            state = self._state(node, fleet.banks[fleet.codes[row]])
+            code = self._codes[row] = self._code_of.setdefault(state, len(self._banks))
+            if code == len(self._banks):
+                self._banks.append(state[0])
+                self._spare[code], self._region_of[code] = state[1:3], state[3]
 
-    def _file(self, node: NodeInfo) -> None:
-        bank, code = self._fleet.banks[self._fleet.codes[node.row]], 0
-        if bank.gpus:
-            state = _State(bank, node.free("cpu"), node.free("memory"), self._regions[node.row])
-            code = self._code_of.setdefault(state, len(self._states))
-            if code == len(self._states):
-                self._states.append(state)
-        self._codes[node.row] = code
+    def _state(self, node: NodeInfo, bank: Bank) -> _State:
+        if not bank.gpus:
+            return self._fleet.banks[0], 0, 0, 0
+        return bank, node.free("cpu"), node.free("memory"), self._regions[node.row]
 
     def _reweigh(self) -> None:
         fleet, mix = self._fleet, self.mix
@@ -137,21 +132,31 @@ class Packer:
         self._stamp = fleet.epoch, fleet.layout
         self._due = mix.learnt + min(max(mix.learnt // 10, 1), REWEIGH_EVERY)
 
-        # State 0 stands for every node that has no GPUs.
-        self._states, self._code_of = [_State(fleet.banks[0], 0, 0, 0)], {}
-        self._codes = np.zeros(len(fleet.codes), np.int64)
-        fleet.moved.clear()
-        for node in self._cluster.nodes.values():
-            self._file(node)
-        live = [code for code, state in enumerate(self._states) if state.bank.free]
-        nodes, by_shape = np.bincount(self._codes)[live], self._by_shape(live)
-        free = float(nodes @ np.array([self._states[code].bank.free for code in live]))
+        self._number_states()
+        free = np.array([bank.free for bank in self._banks])
+        live = free.nonzero()[0]
+        banks, nodes = [self._banks[code] for code in live.tolist()], np.bincount(self._codes)[live]
+        by_shape = self._worth.by_shape(banks, self._spare[live], self._region_of[live])
         counts = np.array([count for _, count in common], np.float64)
-        self._worth.weigh(counts, nodes @ by_shape, free)
-        self._values = np.full(len(self._states) + 4 * REWEIGH_EVERY, np.nan)
-        self._values[: len(self._states)] = 0
+        self._worth.weigh(counts, nodes @ by_shape, float(nodes @ free[live]))
+        self._values = np.full(len(self._spare), np.nan)
+        self._values[: len(free)] = 0
         self._values[live] = by_shape @ self._worth.weights
         self._costs = {}
+
+    def _number_states(self) -> None:
+        """Afresh, which forgets the states that no node is in. 0 stands for having no GPUs."""
+        fleet = self._fleet
+        code_of = self._code_of = {(fleet.banks[0], 0, 0, 0): 0}
+        codes, banks = [0] * len(fleet.codes), fleet.codes.tolist()
+        for node in self._cluster.nodes.values():
+            state = self._state(node, fleet.banks[banks[node.row]])
+            codes[node.row] = code_of.setdefault(state, len(code_of))
+        fleet.moved.clear()
+        self._codes, self._banks = np.array(codes, np.int64), [state[0] for state in code_of]
+        facts = np.zeros((len(code_of) + 4 * REWEIGH_EVERY, 3))
+        facts[: len(code_of)] = [state[1:] for state in code_of]
+        self._spare, self._region_of = facts[:, :2].copy(), facts[:, 2].astype(np.int64)
 
     def _divide(self, shapes: list[Shape]) -> Mask:
         """Put nodes that admit the same shapes in one region, and say which each admits."""

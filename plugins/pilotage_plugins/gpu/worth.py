@@ -64,7 +64,7 @@ class Usable:
 
 
 class Worth:
-    """`allowed` has a row for each region of nodes, which says for each shape if it may go there."""
+    """`allowed` has a row for each region of nodes, which says what shapes may go there."""
 
     def __init__(self, shapes: Sequence[Shape], allowed: Mask, usable: Usable) -> None:
         self.weights: Floats = np.zeros(len(shapes))
@@ -76,14 +76,20 @@ class Worth:
 
     def by_shape(self, banks: Sequence[Bank], spare: Floats, regions: Ints) -> Floats:
         """For nodes with these banks, this spare CPU and memory, and in these regions."""
-        table = self._usable.of(banks).take(self._needs, axis=2)
-        usable, pods = table[:, 0], np.multiply.outer(spare[:, 0] + 1e-6, self._per_cpu)
-        np.minimum(pods, np.multiply.outer(spare[:, 1] + 1e-6, self._per_memory), out=pods)
-        usable *= (pods >= 1) & self._allowed.take(regions, axis=0)
-        pods *= table[:, 1]
+        table = self._usable.of(banks)
+        usable = table[:, 0].take(self._needs, axis=1)
+        spare = spare + 1e-6
+        pods = spare[:, :1] * self._per_cpu
+        np.minimum(pods, spare[:, 1:] * self._per_memory, out=pods)
+        fits = pods >= 1
+        fits &= self._allowed.take(regions, axis=0)
+        usable *= fits
+        pods *= table[:, 1].take(self._needs, axis=1)
         np.minimum(pods, usable, out=pods)
+        # In place, as this is where the time goes: usable + BALANCE * (pods - usable).
+        pods -= usable
         pods *= BALANCE
-        pods += (1 - BALANCE) * usable
+        pods += usable
         return pods
 
     def of(self, banks: Sequence[Bank], spare: Floats, regions: Ints) -> Floats:
