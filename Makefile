@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PORT ?= 8888
 
-.PHONY: run test unit e2e lint format lock
+.PHONY: run test unit e2e soak lint format manifests lock
 
 run: .venv/.runtime ## Serve the demo cluster
 	$(BIN)/pilotage serve --demo --port $(PORT)
@@ -15,6 +15,12 @@ unit: .venv/.dev ## The quick tests alone
 
 e2e: .venv/.dev ## The tests against a real control plane alone
 	$(BIN)/python -m pytest -n 2 --dist loadfile tests/e2e
+
+soak: .venv/.dev ## Ten minutes of churn on a real control plane, watching the memory
+	$(BIN)/python -m loadtest.soak
+
+manifests: .venv/.dev ## Write the manifests that are made from the chart or from a policy
+	$(BIN)/python -m tests.support.chart
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

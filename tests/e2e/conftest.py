@@ -1,6 +1,8 @@
 import pytest
 
+from tests.support.chart import Replica
 from tests.support.control_plane import ControlPlane
+from tests.support.proxy import Proxy
 from tests.support.serving import policy, start_scheduler
 
 
@@ -49,3 +51,36 @@ def stack(plane, serve, scheduler):
         return server
 
     return start
+
+
+@pytest.fixture
+def proxies(plane):
+    """Starts proxies in front of the API server, and stops them after the test."""
+    started = []
+
+    def start():
+        started.append(Proxy(plane))
+        return started[-1]
+
+    yield start
+    for proxy in started:
+        proxy.stop()
+
+
+@pytest.fixture
+def replica(plane, tmp_path):
+    """Starts a pod of an installed chart, and stops it after the test."""
+    started = []
+
+    def start(objects, proxy=None):
+        started.append(Replica(plane, objects, tmp_path, proxy))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.stop()
+    for each in started:
+        output = each.process.output()
+        print(output[-4000:], each.scheduler.output()[-2000:])
+        assert "Traceback" not in output
+        assert each.token not in output

@@ -122,7 +122,7 @@ def test_5000_whole_nodes_are_within_the_limits(server):
         ("profiles: " + '["]", ' * 50_000 + "]" * 50_000, "nests more than 100 levels"),
         ("profiles:\n" + "- " * 100_000 + "x", "nests more than 100 levels"),
         ("".join(" " * i + "a:\n" for i in range(1000)), "nests more than 100 levels"),
-        ("a: &a [*a]", "is not valid YAML"),
+        ("a: &a [*a]", "nests more than 100 levels"),
         ("#" * 5 * MIB, "4 MiB"),
     ],
     ids=["aliases", "flow", "siblings", "quotes", "lists", "mappings", "a cycle", "size"],

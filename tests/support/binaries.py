@@ -50,3 +50,11 @@ def kubernetes(name):
 
 def etcd(name="etcd"):
     return program(name, "etcd", "3.4.16")
+
+
+def helm():
+    return program("helm", "kubernetes-helm", "3.19.0")
+
+
+def prometheus():
+    return program("prometheus", "prometheus", "2.34.0")

@@ -57,6 +57,8 @@ class ControlPlane:
             *(f"--listen-client-urls={self.etcd_url}", f"--advertise-client-urls={self.etcd_url}"),
             *(f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"),
             f"--initial-cluster=default={peer}",
+            # As kubeadm has it. Without it, a quiet watch gets no bookmarks.
+            "--experimental-watch-progress-notify-interval=1s",
         ]
         self._processes.append(Process(etcd, folder / "etcd.log"))
         certificate, key = self.authority.issue("apiserver")

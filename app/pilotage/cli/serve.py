@@ -14,7 +14,7 @@ from pilotage.cli.source import Source, run
 from pilotage.cluster import Cluster
 from pilotage.engine.engine import Engine
 from pilotage.engine.shadow import ShadowEngine
-from pilotage.framework.policy import Policy, load_policy
+from pilotage.framework.policy import Policy
 from pilotage.kube.actions import LiveApi
 from pilotage.kube.client import is_loopback
 from pilotage.kube.lease import Lease
@@ -104,7 +104,8 @@ def serve(
     from pilotage.server.service import Service  # noqa: PLC0415
 
     configure_logs(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
-    policy, source = load_policy(config), Source(kubeconfig, context, snapshot, demo)
+    source = Source(kubeconfig, context, snapshot, demo)
+    policy = source.policy(config)
     tls, followed = _tls(tls_cert, tls_key, client_ca), Lease.chosen(lease, policy)
     if not (source.file or client_ca or is_loopback(host)):
         raise BadInput(

@@ -1,0 +1,45 @@
+# What Pilotage and each of its plugins need. A test holds this to what they declare.
+core:
+- {resources: [pods], verbs: [get, list, watch]}
+- {resources: [nodes], verbs: &read [list, watch]}
+- {resources: [pods/binding], verbs: [create]}
+- {resources: [pods/status], verbs: [patch]}
+- {group: policy, resources: [poddisruptionbudgets], verbs: *read}
+- {group: scheduling.k8s.io, resources: [priorityclasses], verbs: *read}
+
+default:
+  Coscheduling:
+  - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: *read}
+  - {group: scheduling.volcano.sh, resources: [podgroups], verbs: *read}
+  InterPodAffinity:
+  - {resources: [namespaces], verbs: *read}
+  NodeVolumeLimits:
+  - &claims {resources: [persistentvolumeclaims], verbs: *read}
+  - &volumes {resources: [persistentvolumes], verbs: *read}
+  - &classes {group: storage.k8s.io, resources: [storageclasses], verbs: *read}
+  - {group: storage.k8s.io, resources: [csinodes, volumeattachments], verbs: *read}
+  PodTopologySpread:
+  - {resources: [services], verbs: *read}
+  - &controllers {resources: [replicationcontrollers], verbs: *read}
+  - &sets {group: apps, resources: [replicasets, statefulsets], verbs: *read}
+  VolumeBinding:
+  - *claims
+  - *volumes
+  - *classes
+  - {group: storage.k8s.io, resources: [csidrivers, csistoragecapacities], verbs: *read}
+  VolumeRestrictions: [*claims]
+  VolumeZone: [*claims, *volumes, *classes]
+
+optIn:
+  Evictor:
+  - {resources: [pods/eviction, events], verbs: [create]}
+  GPUShare:
+  - {resources: [nodes], verbs: [get, patch]}
+  LoadAware:
+  - &usage {group: metrics.k8s.io, resources: [nodes, pods], verbs: [list]}
+  ReplicaShare:
+  - *controllers
+  - *sets
+  - {group: apps, resources: [deployments], verbs: *read}
+  - {group: batch, resources: [jobs], verbs: *read}
+  TargetLoadPacking: [*usage]

@@ -1,0 +1,145 @@
+"""Each way to say who we are, judged by whom the real API server takes us for."""
+
+import asyncio
+import base64
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from pilotage.framework import ApiError
+from pilotage.kube.client import Client
+from pilotage.kube.kubeconfig import find_connection, from_service_account
+from pilotage.model import BadInput
+from tests.support.certificates import Authority
+from tests.support.control_plane import TOKEN
+from tests.support.objects import manifest
+from tests.support.processes import wait_for
+
+ROBOT = "system:serviceaccount:default:robot"
+
+
+async def name_of(client):
+    path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+    return (await client.call("POST", path, body={}))["status"]["userInfo"]["username"]
+
+
+def names(connection, *changes):
+    """Our name at first, and after each change, on one client."""
+
+    async def ask():
+        client, found = Client(connection), []
+        try:
+            for change in (lambda: None, *changes):
+                change()
+                found.append(await name_of(client))
+        finally:
+            await client.close()
+        return found
+
+    return asyncio.run(ask())
+
+
+@pytest.fixture
+def connect(plane):
+    return lambda user: find_connection(plane.write_kubeconfig("user", user), None)
+
+
+@pytest.fixture
+def robot_token(plane):
+    plane.create(manifest("v1", "ServiceAccount", "robot"))
+    path = "/api/v1/namespaces/default/serviceaccounts/robot/token"
+    return plane.call("POST", path, {"spec": {}})["status"]["token"]
+
+
+def test_a_token(connect):
+    assert names(connect({"token": TOKEN})) == ["admin"]
+
+
+def test_the_next_call_uses_a_replaced_token_file(connect, robot_token, tmp_path):
+    (file := tmp_path / "token").write_text(f"{TOKEN}\n")
+    changes = lambda: file.write_text(robot_token), file.unlink
+    assert names(connect({"tokenFile": str(file)}), *changes) == ["admin", ROBOT, ROBOT]
+
+
+def test_the_pod_s_service_account(plane, robot_token, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", plane.url.rpartition(":")[2])
+    shutil.copy(plane.authority.certificate, tmp_path / "ca.crt")
+    (file := tmp_path / "token").write_text(robot_token)
+    assert names(from_service_account(tmp_path), lambda: file.write_text(TOKEN)) == [ROBOT, "admin"]
+
+
+def test_a_client_certificate(plane, connect):
+    certificate, key = plane.authority.issue("carol")
+    relative = {"client-certificate": certificate.name, "client-key": key.name}
+    inline = {
+        f"{field}-data": base64.b64encode((plane.folder / name).read_bytes()).decode()
+        for field, name in relative.items()
+    }
+    assert names(connect(relative)) == names(connect(inline)) == ["carol"]
+
+
+def exec_user(tmp_path, *statuses):
+    """A credential plugin that prints the next of these each time that it runs."""
+    (tmp_path / "statuses").write_text(json.dumps(statuses))
+    script = (
+        "import json, os, pathlib\n"
+        "file = pathlib.Path(os.environ['STATUSES'])\n"
+        "first, *rest = json.loads(file.read_text())\n"
+        "file.write_text(json.dumps(rest))\n"
+        "print(json.dumps(json.loads(os.environ['KUBERNETES_EXEC_INFO']) | {'status': first}))\n"
+    )
+    env = [{"name": "STATUSES", "value": str(tmp_path / "statuses")}]
+    return {"exec": {"command": sys.executable, "args": ["-c", script], "env": env}}
+
+
+def test_an_exec_plugin_runs_again_only_on_expiry_or_refusal(plane, connect, robot_token, tmp_path):
+    certificate, key = plane.authority.issue("carol")
+    user = exec_user(
+        tmp_path,
+        {"token": "revoked"},
+        {"token": robot_token, "expirationTimestamp": "2001-01-01T00:00:00Z"},
+        {"clientCertificateData": certificate.read_text(), "clientKeyData": key.read_text()},
+    )
+    assert names(connect(user), lambda: None, lambda: None) == [ROBOT, "carol", "carol"]
+
+
+def test_an_exec_plugin_that_is_missing_gives_its_hint(connect, tmp_path):
+    user = {"exec": {"command": str(tmp_path / "absent"), "installHint": "Install it."}}
+    with pytest.raises(ApiError, match=r"cannot be run: No such file.* Install it"):
+        names(connect(user))
+
+
+def test_a_server_that_another_authority_signed_is_not_trusted(plane, tmp_path):
+    other = str(Authority(tmp_path).certificate)
+    text = plane.kubeconfig.read_text().replace(str(plane.authority.certificate), other)
+    (path := tmp_path / "config").write_text(text)
+    with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):
+        names(find_connection(path, None))
+
+
+def test_kubeconfigs_merge_and_a_context_can_be_chosen(plane, robot_token, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text(robot_token)
+    (first := tmp_path / "first").write_text(
+        "current-context: robot\n"
+        "contexts: [{name: robot, context: {cluster: admin, user: robot, namespace: ml}}]\n"
+        "users: [{name: robot, user: {tokenFile: token}}]\n"
+    )
+    shadowed = plane.write_kubeconfig("robot", {"token": "loses to the first file"})
+    paths = first, tmp_path / "absent", plane.kubeconfig, shadowed
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, paths)))
+    assert names(connection := find_connection(None, None)) == [ROBOT]
+    assert connection.namespace == "ml"
+    assert names(find_connection(None, "admin")) == ["admin"]
+    with pytest.raises(BadInput, match=r"no context 'admim'.*admin"):
+        find_connection(None, "admim")
+
+
+@pytest.mark.parametrize("token", ["hunter2", "hunter2\nhunter2", "hunter2é"])
+def test_a_refused_token_reaches_no_log(plane, serve, token):
+    server = serve("--kubeconfig", plane.write_kubeconfig("wrong", {"token": token}), wait=False)
+    wait_for(lambda: server.logs("watch failed"))
+    assert "hunter2" not in server.process.output() + server.http.get("/readyz").text
