@@ -1,4 +1,4 @@
-# The tightest packing that kube-scheduler's own scores give on the GPU traces, to compare with.
+# The best packing by kube-scheduler's own scores that we found for the GPU traces, to compare with.
 apiVersion: pilotage/v1
 kind: Policy
 profiles:
@@ -10,4 +10,4 @@ profiles:
     args:
       scoringStrategy:
         type: MostAllocated
-        resources: [{name: cpu, weight: 1}, {name: memory, weight: 1}, {name: nvidia.com/gpu, weight: 3}]
+        resources: [{name: cpu}, {name: memory}, {name: pilotage/gpu-milli}]

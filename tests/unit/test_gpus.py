@@ -224,6 +224,13 @@ def test_a_pod_without_a_gpu_does_not_strand_one():
     assert best(world, pod("p", cpu=4)) == ["plain-1", "plain-2"]
 
 
+def test_gpus_are_kept_usable_before_any_gpu_pod_is_seen():
+    world = cluster(
+        node("tight", cpu=4, gpu=1), node("roomy", cpu=16, gpu=1), plugins=["GPUPacking"]
+    )
+    assert best(world, pod("p", cpu=4)) == ["roomy"]
+
+
 def test_a_model_that_some_pods_insist_on_is_left_for_them():
     nodes = node("rare", gpu=2, labels={"model": "a100"}), node("common", gpu=4)
     world = cluster(*nodes, plugins=["GPUPacking"])

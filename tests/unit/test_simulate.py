@@ -211,6 +211,13 @@ def test_a_drain_does_what_kubectl_would(simulate):
     assert not roomy["drain"]["budgets"][0]["blocks"]
 
 
+def test_a_workload_that_runs_already_is_noted(simulate):
+    old = owned(pod("web-abc-x", node="a", labels={"pod-template-hash": "abc"}), name="web-abc")
+    result = simulate([node("a"), old], [workload("Deployment", pod("web"))])
+    assert list(where(result)) == ["web-0"]
+    assert result["notes"] == ["Deployment default/web is added to the 1 of its pods that exist"]
+
+
 def test_a_new_node_pays_for_its_daemon_sets(simulate):
     cluster = [node("a", cpu=4), owned(pod("agent", cpu=1, node="a"), "DaemonSet")]
     result = simulate(cluster, [pod("p", cpu=1)], "--fill", "--add-node", "a")
@@ -234,7 +241,7 @@ def test_policies_are_compared(simulate, tmp_path):
     }
     assert [each["pending"] for each in summaries.values()] == [4, 0]
     assert [each["allocation"]["gpu"] for each in summaries.values()] == [37.5, 87.5]
-    assert [round(each["fragmentation"]) for each in summaries.values()] == [14, 0]
+    assert [round(each["fragmentation"]) for each in summaries.values()] == [9, 0]
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 

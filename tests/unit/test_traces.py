@@ -37,6 +37,7 @@ def simulate(paths, *flags):
     "save",
     [
         lambda text: "\ufeff" + text.replace(",", ";").replace("\n", "\r\n"),
+        lambda text: "Export, March\n\n" + text.replace(",", ";"),
         lambda text: "sep=;\n" + text.replace(",", ";"),
         lambda text: text.replace(",", "\t").encode("utf-16"),
         lambda text: ",,,\n\n" + text.replace("\n", ",,\n,,,,\n"),
@@ -61,6 +62,8 @@ def test_a_spreadsheets_file_reads_the_same(files, save):
         ("460", "1460", r"line 2, column 5 \(gpu_milli\): must be a whole number from 0 to 1000"),
         ("460", "0", r"line 2, column 5"),
         ("16384", "", r"line 2, column 3 \(memory_mib\): is empty"),
+        ("q,", "Total,", "line 3.*a row of totals"),
+        (HEAD, f"Title\n\n{HEAD}x,y\n", "line 4, column 4"),
         ("q,", "p,", r"line 3, column 1 \(name\): 'p' is on line 2 too"),
         ("10,50", "60,50", r"column 8 \(deletion_time\): is before"),
         ("12000", "12,000", "line 2: 9 cells under 8 headings"),

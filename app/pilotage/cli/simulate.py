@@ -12,7 +12,7 @@ from typer import Option
 
 from pilotage.cli import options, simulate_view
 from pilotage.cli.source import Source, run
-from pilotage.cli.terminal import console, print_json, progress_bar
+from pilotage.cli.terminal import print_json, progress_bar
 from pilotage.framework.policy import Policy
 from pilotage.kube.actions import LiveApi
 from pilotage.model import ZONE, BadInput
@@ -120,7 +120,7 @@ def simulate(
         each = {name: outcome.as_json() for name, outcome in outcomes.items()}
         print_json({"policies": each} if compare else next(iter(each.values())))
     else:
-        console().print(view)
+        simulate_view.show(view)
     if picture:
         plot.draw(picture, {name: each.measures for name, each in outcomes.items()}, x_label)
 

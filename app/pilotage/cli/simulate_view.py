@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pilotage.cli.terminal import styled
+from pilotage.cli.terminal import console, styled
 from pilotage.model import Json
 from pilotage.simulator.measures import Measures
 from pilotage.simulator.scenario import Outcome
@@ -20,6 +20,14 @@ _ALLOCATIONS = {
     "gpuAtFullDemand": "GPU allocated at 100% demand",
     "gpu": "GPU allocated",
 }
+
+
+def show(view: Group) -> None:
+    """Without the blanks that tables pad their lines with."""
+    out = console()
+    with out.capture() as captured:
+        out.print(view)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 def what_if(outcomes: Mapping[str, Outcome]) -> Group:

@@ -57,11 +57,8 @@ class Row:
 def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
     """The rows that have anything in them. Columns are found by name, in any order and case."""
     text = _text(path)
-    skipped, hint = 0, re.match(r"sep=(.)\r?\n", text)
-    if hint:
-        text, skipped = text[hint.end() :], 1
-    head = re.search(r"[^\r\n]*[^\W_][^\r\n]*", text[:100_000])
-    delimiter = hint[1] if hint else max(",;\t", key=(head[0] if head else "").count)
+    skipped, start, head = _find_header(text, required)
+    text, delimiter = text[start:], max(",;\t", key=head.count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     columns: dict[str, int] = {}
     width = rows = 0
@@ -84,6 +81,21 @@ def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
         raise BadInput(f"{path}: has no rows")
 
 
+def _find_header(text: str, required: Collection[str]) -> tuple[int, int, str]:
+    """How many lines come before it, where it starts, and its text. A title may stand above it."""
+    start, first = 0, ""
+    for number, line in enumerate(io.StringIO(text[:100_000], newline="").readlines()[:50]):
+        names = {_name(cell.strip('"\r\n ')) for cell in re.split(r"[,;\t]", line)}
+        if len(names.intersection(required)) > 1:
+            return number, start, line
+        start, first = start + len(line), first or line.strip()
+    return 0, 0, first
+
+
+def _name(heading: str) -> str:
+    return re.sub(r"[\s-]+", "_", heading.strip().lower())
+
+
 def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -101,7 +113,7 @@ def _text(path: Path) -> str:
 
 
 def _header(path: Path, line: int, cells: list[str], required: Collection[str]) -> dict[str, int]:
-    names = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+    names = [_name(cell) for cell in cells]
     for index, name in enumerate(names):
         if name and name in names[:index]:
             raise BadInput(f"{path}: line {line}: there are two columns {quoted(name)}")

@@ -102,7 +102,7 @@ async def replay(trace: Trace, simulation: Simulation, speedup: float, expect: E
             allocations.append(measures.allocation(simulation, capacity, used))
             curve.append(((moment - start) / 3600, allocations[-1].get("gpu", 0.0)))
             if (number + 1) % SAMPLES_PER_PROBE == 0:
-                fragmentations.append(measures.fragmentation(simulation, capacity - used))
+                fragmentations.append(measures.fragmentation(simulation, capacity, used))
     measured = measures.measure(simulation)
     measured.allocation, measured.curve = measures.mean_by_key(allocations), curve
     measured.fragmentation = fmean(fragmentations)

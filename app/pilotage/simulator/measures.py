@@ -50,7 +50,7 @@ def measure(simulation: Simulation) -> Measures:
         wait_mean=fmean(waits),
         wait_p95=float(np.percentile(waits, 95)),
         allocation=allocation(simulation, capacity, used),
-        fragmentation=fragmentation(simulation, capacity - used),
+        fragmentation=fragmentation(simulation, capacity, used),
     )
 
 
@@ -82,8 +82,8 @@ def allocation(simulation: Simulation, capacity: Floats, used: Floats) -> dict[s
     }
 
 
-def fragmentation(simulation: Simulation, free_gpus: Floats) -> float:
-    """The part of the free GPUs that is on nodes where a pod of the run would not fit.
+def fragmentation(simulation: Simulation, capacity: Floats, used: Floats) -> float:
+    """The part of all GPUs that is free, but on nodes where a pod of the run would not fit.
 
     It is the mean over the commonest pods that ask for a GPU. If none does, CPU is measured.
     """
@@ -91,7 +91,9 @@ def fragmentation(simulation: Simulation, free_gpus: Floats) -> float:
     shapes = simulation.commonest(SHAPES_PROBED)
     wanting = [(pod, times) for pod, times in shapes if pod.requests.get(GPU)]
     open_ = np.array([not node.node.unschedulable for node in nodes], np.float64)
-    free = np.maximum(free_gpus if wanting else nodes.free("cpu"), 0) * open_
+    if not wanting:
+        capacity, used = nodes.allocatable("cpu") * 1.0, nodes.requested("cpu") * 1.0
+    free = np.maximum(capacity - used, 0) * open_
     stranded = total = 0.0
     for pod, times in wanting or shapes:
         try:
@@ -99,7 +101,7 @@ def fragmentation(simulation: Simulation, free_gpus: Floats) -> float:
         except PluginError:
             continue
         stranded += times * free[~fits].sum()
-        total += times * free.sum()
+        total += times * (capacity @ open_)
     return float(100 * stranded / total) if total else 0.0
 
 

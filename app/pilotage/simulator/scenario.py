@@ -1,6 +1,7 @@
 """One what-if question, put to one policy."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -64,7 +65,7 @@ async def play(
     for pod in drain.evicted:
         simulation.submit(pod)
     made = {str(workload): controllers.pods(workload) for workload in workloads}
-    notes = [note for name, pods in made.items() for note in _notes(simulation, name, pods)]
+    notes = list(_notes(simulation, made))
     for pod in itertools.chain(*made.values()):
         simulation.submit(replace(pod, created=simulation.now))
     if not scenario.fill:
@@ -83,11 +84,26 @@ async def play(
     return Outcome(details_of(simulation) | extra, measure(simulation))
 
 
-def _notes(simulation: Simulation, workload: str, pods: list[Pod]) -> Iterator[str]:
-    if replaced := sum(pod.key in simulation.cluster.pods for pod in pods):
-        yield f"{workload} takes the place of {replaced} of the cluster's pods, by name"
-    if pods and pods[0].spec.resource_claims:
-        yield f"{workload} has resource claims, which only kube-scheduler judges"
+def _notes(simulation: Simulation, made: dict[str, list[Pod]]) -> Iterator[str]:
+    existing, keys = simulation.cluster.pods, {pod.key for pods in made.values() for pod in pods}
+    staying = Counter(
+        _workload_of(pod) for key, pod in existing.items() if key not in keys and not pod.finished
+    )
+    for workload, pods in made.items():
+        if replaced := sum(pod.key in existing for pod in pods):
+            yield f"{workload} takes the place of {replaced} of the cluster's pods, by name"
+        if count := staying[workload]:
+            yield f"{workload} is added to the {count} of its pods that exist"
+        if pods and pods[0].spec.resource_claims:
+            yield f"{workload} has resource claims, which only kube-scheduler judges"
+
+
+def _workload_of(pod: Pod) -> str:
+    if pod.owner is None:
+        return ""
+    if revision := pod.labels.get("pod-template-hash"):
+        return f"Deployment {pod.namespace}/{pod.owner.name.removesuffix(f'-{revision}')}"
+    return f"{pod.owner.kind} {pod.namespace}/{pod.owner.name}"
 
 
 async def _fill(

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from pilotage.cluster import Cluster, NodeInfo
 from pilotage.engine.engine import Engine
-from pilotage.engine.errors import AttemptError
+from pilotage.engine.errors import AttemptError, PluginError
+from pilotage.engine.judge import Choice
 from pilotage.framework import SKIP, Api
 from pilotage.framework.policy import Policy
 from pilotage.model import POD, Json, Kind, Pod
@@ -37,7 +38,9 @@ class _ReadThrough(MemoryApi):
     outside: Api | None = None
 
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:
-        return await (self.outside or super()).get(path, params)
+        if self.outside:
+            return await self.outside.get(path, params)
+        return await super().get(path, params)
 
 
 class Simulation:
@@ -137,9 +140,9 @@ class Simulation:
             self._reject(entry, known[1])
             return
         try:
-            choice = engine.place(pod, self.cluster.all_nodes())
+            choice = self._place(pod)
             if not choice.placed and await self._preempt(pod):
-                choice = engine.place(pod, self.cluster.all_nodes())
+                choice = self._place(pod)
             undo = self._take_volumes(choice.placed) if choice.placed else []
         except AttemptError as error:
             self._reject(entry, str(error))
@@ -161,10 +164,18 @@ class Simulation:
         else:
             await self._bind(entry, choice.placed, undo)
 
+    def _place(self, pod: Pod) -> Choice:
+        try:
+            return self.engine.place(pod, self.cluster.all_nodes())
+        except PluginError:
+            # Deadlines run in real time, and a stall of this machine should not change a result.
+            return self.engine.place(pod, self.cluster.all_nodes())
+
     async def _preempt(self, pod: Pod) -> bool:
         victims = await make_room(self.engine, pod)
         for victim in victims:
-            self.preempted.append(victim.key)
+            if not victim.terminating:
+                self.preempted.append(victim.key)
             self.placed.pop(victim.key, None)
         if victims:
             self._room_freed()

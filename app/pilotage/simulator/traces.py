@@ -17,6 +17,8 @@ from pilotage.simulator.csv_table import Row, read_rows
 from pilotage.simulator.measures import GPU
 
 MODEL = "nvidia.com/gpu.product"
+# kube-scheduler's own scores know nothing of shares. This resource lets a policy weigh them.
+MILLI = "pilotage/gpu-milli"
 # A trace counts thousandths of a GPU. Every device gets this much memory for each of them.
 MIB_PER_MILLI = 16
 MAX_GPUS = 64
@@ -73,6 +75,8 @@ def sharing(policy: Policy) -> Policy:
 
 def _unique(row: Row, column: str, lines: dict[str, int]) -> str:
     name = row.required(column)
+    if name.lower().rstrip("s:") in ("total", "grand total", "sum"):
+        raise row.error(column, "this looks like a row of totals: delete it")
     if (first := lines.setdefault(name, row.line)) != row.line:
         raise row.error(column, f"{quoted(name)} is on line {first} too")
     return name
@@ -90,6 +94,7 @@ def _node(name: str, row: Row) -> Node:
         "memory": f"{row.whole('memory_mib', _MOST)}Mi",
         "pods": 1000,
         GPU: 1000 * count,
+        MILLI: 1000 * count,
     }
     metadata = {"name": name, "labels": {HOSTNAME: name, MODEL: model}, "annotations": register}
     return NODE.parse({"metadata": metadata, "status": {"allocatable": allocatable}})
@@ -110,7 +115,7 @@ def _job(row: Row) -> Job:
 def _pod(cpu: int, memory: int, count: int, milli: int, models: tuple[str, ...]) -> Pod:
     requests: Json = {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}
     if count:
-        requests[GPU] = count
+        requests |= {GPU: count, MILLI: count * milli}
     if milli < 1000:
         requests["nvidia.com/gpumem"] = milli * MIB_PER_MILLI
     spec: Json = {"containers": [{"name": "main", "resources": {"requests": requests}}]}

@@ -10,7 +10,7 @@ WINDOW = 20_000
 
 
 class Shape(NamedTuple):
-    """`reach` stands for all that limits a pod to certain nodes."""
+    """`reach` stands for all that limits a pod to certain nodes. `None` is no limit."""
 
     cpu: int
     memory: int

@@ -65,6 +65,9 @@ class Need(NamedTuple):
         return not (self.unwanted and any(each in model for each in self.unwanted))
 
 
+ONE_GPU = Need((Ask(0, init=False, lasting=True, devices=1, mib=0, percent=100, cores=0),))
+
+
 def need_of(pod: Pod) -> Need | Reject | None:
     """`None` for a pod that wants no GPU."""
     if pod.requests.keys().isdisjoint(RESOURCES):

@@ -6,7 +6,7 @@ from pilotage.framework import Floats, Ints, Mask, NodeInfo, Nodes, Pod
 from pilotage_plugins.gpu.devices import Choice, after
 from pilotage_plugins.gpu.fleet import Bank, Fleet
 from pilotage_plugins.gpu.mix import Mix, Shape
-from pilotage_plugins.gpu.needs import Need
+from pilotage_plugins.gpu.needs import ONE_GPU, Need
 from pilotage_plugins.gpu.worth import Usable, Worth
 
 MAX_SHAPES = 256
@@ -121,7 +121,7 @@ class Packer:
 
     def _reweigh(self) -> None:
         fleet, mix = self._fleet, self.mix
-        common = mix.counts.most_common(MAX_SHAPES)
+        common = mix.counts.most_common(MAX_SHAPES) or [(self._guess(), 1)]
         shapes = [shape for shape, _ in common]
         needs = dict.fromkeys(shape.need for shape in shapes)
         if self._stamp[0] != fleet.epoch or not needs.keys() <= self._usable.index.keys():
@@ -144,6 +144,14 @@ class Packer:
         self._values[live] = by_shape @ self._worth.weights
         self._costs = {}
 
+    def _guess(self) -> Shape:
+        """Until a GPU pod is seen: one whole GPU, with half of the CPU and memory that one has."""
+        nodes = self._cluster.all_nodes()
+        nodes = nodes.where(nodes.pick(self._fleet.codes) > 0)
+        gpus = sum(len(self._fleet.banks[code].gpus) for code in self._fleet.codes.tolist()) or 1
+        cpu, memory = (sum(nodes.allocatable(name).tolist()) for name in ("cpu", "memory"))
+        return Shape(cpu // (2 * gpus), memory // (2 * gpus), ONE_GPU, None)
+
     def _number_states(self) -> None:
         """Afresh, which forgets the states that no node is in. 0 stands for having no GPUs."""
         fleet = self._fleet
@@ -160,7 +168,8 @@ class Packer:
 
     def _divide(self, shapes: list[Shape]) -> Mask:
         """Put nodes that admit the same shapes in one region, and say which each admits."""
-        cluster, known, reaches = self._cluster, self._reaches, {}
+        cluster, known = self._cluster, self._reaches
+        reaches: dict[object, Mask] = {None: np.ones(len(self._fleet.codes), np.bool_)}
         for shape in shapes:
             if shape.reach not in reaches:
                 pod, column = self.mix.samples[shape], known.get(shape.reach)
@@ -168,10 +177,10 @@ class Packer:
                     column = cluster.selected_by(pod) & ~cluster.repelling(pod)
                 reaches[shape.reach] = column
         self._reaches = reaches
-        columns = np.array([np.ones(len(self._fleet.codes), np.bool_), *reaches.values()])
+        columns = np.array(list(reaches.values()))
         packed = np.ascontiguousarray(np.packbits(columns, axis=0).T)
         keys = packed.view(f"V{packed.shape[1]}").ravel()
         _, first, regions = np.unique(keys, return_index=True, return_inverse=True)
         self._regions = regions.tolist()
-        number = {reach: at for at, reach in enumerate(reaches, 1)}
+        number = {reach: at for at, reach in enumerate(reaches)}
         return np.ascontiguousarray(columns[:, first][[number[each.reach] for each in shapes]].T)

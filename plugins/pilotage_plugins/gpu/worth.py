@@ -45,7 +45,8 @@ class Usable:
         if end > len(self._table):
             self._table = np.resize(self._table, (2 * end, *self._table.shape[1:]))
         nothing = np.zeros((3, len(self._asks)))
-        parts, starts = [], []
+        parts: list[Floats] = []
+        starts = []
         for row, bank in enumerate(banks, start):
             self._rows[bank] = row
             starts.append(len(parts))
@@ -79,7 +80,7 @@ class Worth:
         table = self._usable.of(banks)
         usable = table[:, 0].take(self._needs, axis=1)
         spare = spare + 1e-6
-        pods = spare[:, :1] * self._per_cpu
+        pods: Floats = spare[:, :1] * self._per_cpu
         np.minimum(pods, spare[:, 1:] * self._per_memory, out=pods)
         fits = pods >= 1
         fits &= self._allowed.take(regions, axis=0)
