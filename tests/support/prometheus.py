@@ -16,11 +16,11 @@ class Prometheus:
     def __init__(self, folder, usage):
         program = binaries.program("prometheus", "prometheus", "2.34.0")
         self._usage = usage
-        self._start = self._clock = time.time() - 180
+        self._start = int(time.time()) - 180
         self._exporter = HttpStub(self._scrape)
         job = {
             "job_name": "cadvisor",
-            "scrape_interval": "200ms",
+            "scrape_interval": "500ms",
             "static_configs": [{"targets": [f"127.0.0.1:{self._exporter.port}"]}],
         }
         (folder / "prometheus.json").write_text(json.dumps({"scrape_configs": [job]}))
@@ -42,14 +42,17 @@ class Prometheus:
         self._exporter.stop()
 
     def _scrape(self, _path):
-        """The first scrapes are dated back, so that a rate over minutes is right within seconds."""
-        self._clock = clock = min(self._clock + 20, time.time())
+        """Every second since three minutes before the start, so that a rate is right at once.
+
+        Prometheus drops the samples that it has already, and a missed scrape leaves no gap.
+        """
         lines = []
         for name, (cores, size) in self._usage.items():
             labels = f'{{node="{name}",namespace="default",pod="on-{name}",container="main"}}'
-            seconds, stamp = 1000 + cores * (clock - self._start), round(clock * 1000)
-            lines.append(f"container_cpu_usage_seconds_total{labels} {seconds} {stamp}\n")
-            lines.append(f"container_memory_working_set_bytes{labels} {size} {stamp}\n")
+            for clock in range(self._start, int(time.time()) + 1):
+                seconds, stamp = 1000 + cores * (clock - self._start), clock * 1000
+                lines.append(f"container_cpu_usage_seconds_total{labels} {seconds} {stamp}\n")
+                lines.append(f"container_memory_working_set_bytes{labels} {size} {stamp}\n")
         return 200, "".join(lines)
 
     def _caught_up(self):
