@@ -8,7 +8,7 @@ import yaml
 
 from pilotage.files import json_stream, objects
 from pilotage.files.objects import read_objects
-from pilotage.testing import node, pod
+from pilotage.testing import cluster, node, pod
 from tests.support.objects import manifest, priority_class
 from tests.support.serving import pilotage
 
@@ -127,3 +127,10 @@ def test_what_cannot_be_read_is_named(tmp_path, content, says):
     result = pilotage("explain", "--demo", "-f", "in.yaml", folder=tmp_path)
     assert (result.returncode, result.stdout) == (2, b"")
     assert re.fullmatch(f"error: in.yaml: .*{says}.*\n", result.stderr.decode())
+
+
+def test_a_copied_pod_counts_although_it_has_the_same_uid():
+    copies = [pod(name, cpu=4, node="a") for name in ("one", "two")]
+    for each in copies:
+        each["metadata"]["uid"] = "same"
+    assert cluster(node("a", cpu=8), *copies).fits(pod("web", cpu=1)) == []

@@ -34,6 +34,7 @@ STEERED_SECONDS = 15.0
 MAX_STEERS = 10
 # kube-scheduler comes back to every pod within five minutes, unless the pod is gone.
 FORGET_SECONDS = 900.0
+MAX_WAITING = 20_000
 POST_FILTER_SECONDS = 120.0
 SLICE_SECONDS = 0.002
 
@@ -71,6 +72,8 @@ class Waiting:
 
     def add(self, pod: Pod, offered: Nodes) -> None:
         waiter = self.by_uid.setdefault(pod.uid, Waiter(pod, offered.rows))
+        if len(self.by_uid) > MAX_WAITING:
+            del self.by_uid[next(iter(self.by_uid))]
         now = self._judge.now()
         if now > waiter.rejected + FORGET_SECONDS / 4:
             waiter.steers, waiter.tried = 0, set()
@@ -123,7 +126,9 @@ class Waiting:
         pod, now, reach = waiter.pod, self._judge.now(), self._reach(waiter)
         choice = self._choose(waiter, reach)
         plan, waiter.judged = self._gangs.plan_of(pod), self._judge.epoch
-        if choice.placed:
+        if choice.placed and not self._api.live:
+            waiter.due = math.inf  # No scheduler would come for the pod, so hold nothing for it.
+        elif choice.placed:
             on_offer = np.isin(reach.rows, waiter.offered)
             # A planned member should get its own node, and any other pod may have any that fits.
             steer = not (
@@ -163,8 +168,7 @@ class Waiting:
     def _nudge(self, waiter: Waiter, node_name: str) -> None:
         """Once is enough: the pod is left alone until it is rejected again."""
         waiter.due = math.inf
-        if self._api.live:
-            self._tasks.start(self._patch(waiter, node_name))
+        self._tasks.start(self._patch(waiter, node_name))
 
     async def _patch(self, waiter: Waiter, node_name: str) -> None:
         pod, action = waiter.pod, "steer" if node_name else "wake"

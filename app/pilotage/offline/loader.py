@@ -42,6 +42,7 @@ class Loader:
         self._namespace, self._hold_pods, self._on_error = namespace, hold_pods, on_error
         self._incomplete: dict[tuple[Kind[Any], str], str] = {}
         self._unnamed = 0
+        self._key_of_uid: dict[str, str] = {}
 
     def read(self, path: Path, progress: Progress | None = None) -> None:
         for file in files_of(path):
@@ -57,6 +58,9 @@ class Loader:
             if manifests.is_manifest(raw):
                 self._admit(kind, raw)
             parsed = kind.parse(raw)
+            if kind is POD and self._key_of_uid.setdefault(parsed.uid, parsed.key) != parsed.key:
+                # A pod that was copied and renamed by hand is another pod.
+                parsed = replace(parsed, uid=parsed.key)
             self._put(kind, parsed)
             field = (
                 "priority" if kind is POD else "storageClassName" if kind is VOLUME_CLAIM else ""
