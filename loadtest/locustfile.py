@@ -17,6 +17,7 @@ from typing import Any
 import gevent.pool
 import orjson
 from locust import FastHttpUser, events, task
+from locust.exception import StopUser
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from loadtest import generate
@@ -31,6 +32,7 @@ def _add_options(parser: Any) -> None:
     parser.add_argument("--nodes", type=int, default=500, help="Nodes in the generated cluster")
     parser.add_argument("--sample", type=int, default=500, help="Nodes offered in each call")
     parser.add_argument("--form", choices=("names", "nodes"), default="names", help="Payload form")
+    parser.add_argument("--cycles", type=int, default=0, help="Stop after this many. 0 goes on.")
     parser.add_argument("--payloads", default="", help="Replay this folder of recorded requests")
 
 
@@ -78,6 +80,7 @@ class Scheduler(FastHttpUser):
     def on_start(self) -> None:
         self.options, self.number = self.environment.parsed_options, next(_users)
         self.dice, self.binds = random.Random(self.number), gevent.pool.Pool(BINDS_AT_ONCE)
+        self.cycles = itertools.count(1)
         if self.options.payloads:
             self.recorded = itertools.cycle(_recorded(Path(self.options.payloads)))
             return
@@ -92,7 +95,14 @@ class Scheduler(FastHttpUser):
     def cycle(self) -> None:
         if self.options.payloads:
             self.call(*next(self.recorded))
-            return
+        else:
+            self.schedule()
+        if next(self.cycles) == self.options.cycles:
+            self.binds.join()
+            gevent.spawn(self.environment.runner.quit)
+            raise StopUser
+
+    def schedule(self) -> None:
         name = f"load-{self.number}-{next(self.names)}"
         pod = generate.mixed_pod(name, random.Random(name))
         pod["metadata"]["uid"] = str(uuid.uuid4())

@@ -36,7 +36,7 @@ def main() -> int:
                 f"--nodes={options.nodes}",
                 f"--payloads={options.payloads or ''}",
             ),
-            *(f"--html={options.report}.html", f"--csv={options.report}", *passed_on),
+            *(f"--html={options.report}.html", f"--json-file={options.report}", *passed_on),
         ]
         try:
             return subprocess.run(command, check=False).returncode
