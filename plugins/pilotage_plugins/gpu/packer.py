@@ -145,12 +145,14 @@ class Packer:
         self._costs = {}
 
     def _guess(self) -> Shape:
-        """Until a GPU pod is seen: one whole GPU, with half of the CPU and memory that one has."""
-        nodes = self._cluster.all_nodes()
-        nodes = nodes.where(nodes.pick(self._fleet.codes) > 0)
-        gpus = sum(len(self._fleet.banks[code].gpus) for code in self._fleet.codes.tolist()) or 1
-        cpu, memory = (sum(nodes.allocatable(name).tolist()) for name in ("cpu", "memory"))
-        return Shape(cpu // (2 * gpus), memory // (2 * gpus), ONE_GPU, None)
+        """Until a GPU pod is seen: one GPU, with half the CPU and memory that the leanest has."""
+        fleet, nodes = self._fleet, self._cluster.all_nodes()
+        gpus = np.array([len(fleet.banks[code].gpus) for code in nodes.pick(fleet.codes)], np.int64)
+        cpu, memory = (
+            min((nodes.allocatable(name)[gpus > 0] // (2 * gpus[gpus > 0])).tolist(), default=0)
+            for name in ("cpu", "memory")
+        )
+        return Shape(cpu, memory, ONE_GPU, None)
 
     def _number_states(self) -> None:
         """Afresh, which forgets the states that no node is in. 0 stands for having no GPUs."""
