@@ -298,8 +298,8 @@ spec:
         - --config=/etc/scheduler/config.yaml
         readinessProbe:
           httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
-        # This is Pilotage's port: a scheduler whose Pilotage cannot answer should give up the Lease.
         livenessProbe:
+          # Pilotage's port: a scheduler whose Pilotage cannot answer should give up the Lease.
           httpGet: {path: /readyz, port: 8889}
           timeoutSeconds: 10
           failureThreshold: 3

@@ -74,7 +74,7 @@ def test_the_api_server_accepts_every_manifest(plane):
         "tolerations": [{"operator": "Exists"}],
         "podAnnotations": {"a": "b"},
     }
-    for values in ({}, full):
+    for values in ({}, full, {"policy": {"mode": "shadow"}}):
         assert "deployment.apps" in kubectl(
             plane, "apply", *STRICT, "-f-", stdin=chart.template(values)
         )
@@ -96,6 +96,12 @@ def test_a_change_of_policy_or_plugin_restarts_the_pods():
     )
     objects = list(generated)
     assert one(objects, "ConfigMap")["metadata"]["name"] in json.dumps(one(objects, "Deployment"))
+
+
+def test_kube_scheduler_does_not_depend_on_a_shadow():
+    spec = one(render({"policy": {"mode": "shadow"}}), "Deployment")["spec"]["template"]["spec"]
+    assert "8889" not in json.dumps(spec["containers"])
+    assert not any("startupProbe" in each for each in spec["initContainers"])
 
 
 def test_the_chart_refuses_to_fight_the_cluster_s_scheduler():

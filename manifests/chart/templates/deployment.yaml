@@ -1,3 +1,4 @@
+{{- $shadow := eq .Values.policy.mode "shadow" -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -87,11 +88,13 @@ spec:
         {{- end }}
         ports:
         - {name: metrics, containerPort: 8889}
+        {{- if not $shadow }}
         startupProbe:
           httpGet: {path: /readyz, port: 8889}
           periodSeconds: 2
           timeoutSeconds: 5
           failureThreshold: 300
+        {{- end }}
         readinessProbe:
           httpGet: {path: /readyz, port: 8889}
           timeoutSeconds: 5
@@ -116,9 +119,13 @@ spec:
         - --config=/etc/scheduler/config.yaml
         readinessProbe:
           httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
-        # This is Pilotage's port: a scheduler whose Pilotage cannot answer should give up the Lease.
         livenessProbe:
+          {{- if $shadow }}
+          httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+          {{- else }}
+          # Pilotage's port: a scheduler whose Pilotage cannot answer should give up the Lease.
           httpGet: {path: /readyz, port: 8889}
+          {{- end }}
           timeoutSeconds: 10
           failureThreshold: 3
         resources:
