@@ -92,7 +92,10 @@ def fragmentation(simulation: Simulation, capacity: Floats, used: Floats) -> flo
     wanting = [(pod, times) for pod, times in shapes if pod.requests.get(GPU)]
     open_ = np.array([not node.node.unschedulable for node in nodes], np.float64)
     if not wanting:
-        capacity, used = nodes.allocatable("cpu") * 1.0, nodes.requested("cpu") * 1.0
+        capacity, used = (
+            nodes.allocatable("cpu").astype(float),
+            nodes.requested("cpu").astype(float),
+        )
     free = np.maximum(capacity - used, 0) * open_
     stranded = total = 0.0
     for pod, times in wanting or shapes:
@@ -101,7 +104,7 @@ def fragmentation(simulation: Simulation, capacity: Floats, used: Floats) -> flo
         except PluginError:
             continue
         stranded += times * free[~fits].sum()
-        total += times * (capacity @ open_)
+        total += times * float(capacity @ open_)
     return float(100 * stranded / total) if total else 0.0
 
 
