@@ -2,19 +2,27 @@ PYTHON ?= python3
 BIN := .venv/bin
 PORT ?= 8888
 
-.PHONY: run test unit e2e soak lint format manifests lock
+.PHONY: run test unit e2e load bench soak lint format manifests lock
 
 run: .venv/.runtime ## Serve the demo cluster
 	$(BIN)/pilotage serve --demo --port $(PORT)
 
 test: .venv/.dev ## Every test, including those against a real control plane
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	@$(BIN)/python -m compileall -q app plugins
+	$(BIN)/python -m pytest -n 3 --dist worksteal
 
 unit: .venv/.dev ## The quick tests alone
 	$(BIN)/python -m pytest -n 2 tests/unit
 
 e2e: .venv/.dev ## The tests against a real control plane alone
-	$(BIN)/python -m pytest -n 2 --dist loadfile tests/e2e
+	$(BIN)/python -m pytest -n 3 --dist worksteal tests/e2e
+
+load: .venv/.dev ## Run locust headless, and write reports/locust.html. Flags go in ARGS.
+	$(BIN)/python -m loadtest.run $(ARGS)
+
+bench: .venv/.dev ## The benchmarks, on a quiet machine. Names and flags go in ARGS.
+	@$(BIN)/python -m compileall -q app plugins
+	$(BIN)/python -m loadtest.bench $(ARGS)
 
 soak: .venv/.dev ## Ten minutes of churn on a real control plane, watching the memory
 	$(BIN)/python -m loadtest.soak

@@ -42,7 +42,9 @@ def node(i: int) -> Json:
     images = [{"names": [_image((i + k) % 200)], "sizeBytes": 10**8 * (k + 1)} for k in range(10)]
     ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": CREATED}
     return {
-        "apiVersion": "v1", "kind": "Node", "spec": {},
+        "apiVersion": "v1",
+        "kind": "Node",
+        "spec": {},
         "metadata": {
             "name": name,
             "uid": uid(name),
@@ -75,7 +77,9 @@ def pod(name: str, app: int, shape: str = "plain") -> Json:
         ],
     }
     spec = {
-        "containers": [container], "priority": 0, "schedulerName": "default-scheduler",
+        "containers": [container],
+        "priority": 0,
+        "schedulerName": "default-scheduler",
         "volumes": [
             {"name": token, "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
         ],
@@ -132,11 +136,9 @@ def running_pod(i: int, nodes: int) -> Json:
         "state": {"running": {"startedAt": CREATED}},
     }
     made["status"] = {
-
-            "phase": "Running",
-            "startTime": CREATED,
-            "podIP": f"10.{i >> 16}.{i >> 8 & 255}.{i & 255}"
-        ,
+        "phase": "Running",
+        "startTime": CREATED,
+        "podIP": f"10.{i >> 16}.{i >> 8 & 255}.{i & 255}",
         "conditions": [
             {"type": each, "status": "True", "lastTransitionTime": CREATED} for each in conditions
         ],
@@ -159,7 +161,8 @@ def cluster(nodes: int, pods: int) -> Iterator[Json]:
         selector = {"matchLabels": {"app": f"app-{app}"}}
         metadata = {**_owner(app), "namespace": f"team-{app % NAMESPACES}"}
         yield {
-            "apiVersion": "apps/v1", "kind": "ReplicaSet",
+            "apiVersion": "apps/v1",
+            "kind": "ReplicaSet",
             "metadata": {key: metadata[key] for key in ("name", "namespace", "uid")},
             "spec": {"replicas": REPLICAS, "selector": selector},
         }

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.chart import Replica
+from tests.support.chart import Replica, account
 from tests.support.control_plane import ControlPlane
 from tests.support.proxy import Proxy
 from tests.support.serving import policy, start_scheduler
@@ -41,12 +41,16 @@ def scheduler(plane):
 
 @pytest.fixture
 def stack(plane, serve, scheduler):
-    """Starts Pilotage with a policy, and kube-scheduler with what `scheduler-config` writes."""
+    """Starts Pilotage with a policy, and kube-scheduler with what `scheduler-config` writes.
+
+    Both have only the roles that the chart would give them.
+    """
 
     def start(*args, kubeconfig=None, **options):
         config = policy(*args, **options)
-        server = serve("--kubeconfig", kubeconfig or plane.kubeconfig, config=config, wait=False)
-        scheduler(server.scheduler_config())
+        roles = account(plane, config)
+        server = serve("--kubeconfig", kubeconfig or roles, config=config, wait=False)
+        scheduler(server.scheduler_config(), kubeconfig=roles)
         server.wait_ready()
         return server
 

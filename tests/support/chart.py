@@ -60,6 +60,21 @@ def install(plane, values=None):
     return objects
 
 
+def account(plane, policy):
+    """A kubeconfig with exactly the roles that the chart gives for this policy."""
+    profiles = [each | {"schedulerName": "pilotage"} for each in policy["profiles"]]
+    objects = render({"policy": {"mode": policy["mode"], "profiles": profiles}})
+    roles = [each for each in objects if re.search("Role|ServiceAccount", each["kind"])]
+    plane.create(yaml.safe_load((MANIFESTS / "plain/namespace.yaml").read_text()), *roles)
+    return plane.write_kubeconfig("chart", {"token": _token(plane, objects)})
+
+
+def _token(plane, objects):
+    name = one(objects, "Deployment")["spec"]["template"]["spec"]["serviceAccountName"]
+    path = f"/api/v1/namespaces/pilotage/serviceaccounts/{name}/token"
+    return plane.call("POST", path, {"spec": {}})["status"]["token"]
+
+
 class Replica(Server):
     """One pod of the chart, with its service account, files and arguments.
 
@@ -81,8 +96,7 @@ class Replica(Server):
             pattern = "|".join(map(re.escape, here))
             return [re.sub(pattern, lambda match: str(here[match[0]]), each) for each in args]
 
-        account = f"/api/v1/namespaces/pilotage/serviceaccounts/{spec['serviceAccountName']}"
-        self.token = plane.call("POST", f"{account}/token", {"spec": {}})["status"]["token"]
+        self.token = _token(plane, objects)
         user, name = {"token": self.token}, self.folder.name
         self.kubeconfig = plane.write_kubeconfig(name, user)
         env = isolated_env(

@@ -73,13 +73,14 @@ class Columns:
         for resource, amount in demand.held.items():
             if amount and resource != "pods":
                 total = requested[resource] = requested.get(resource, 0) + sign * amount
-                column(resource)[row] = min(total, MAX_AMOUNT)
+                column(resource)[row] = total if total < MAX_AMOUNT else MAX_AMOUNT
                 if not total:
                     del requested[resource]
         column("pods")[row] = requested["pods"] = len(info.by_uid)
         for resource, name in PADDED.items():
             # The cap keeps the sum exact and reversible, far above any real node.
-            column(name)[row] += sign * min(demand.padded_held.get(resource, 0), 2**50)
+            amount = demand.padded_held.get(resource, 0)
+            column(name)[row] += sign * (amount if amount < 2**50 else 2**50)
 
     def _offer(self, row: int, old: Mapping[str, int], new: Mapping[str, int]) -> None:
         for resource in old:

@@ -5,19 +5,24 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+import orjson
+
 from pilotage.model import BadInput
 
-CHUNK = 2**20
+# Small enough for what is parsed to be still in the processor's cache when it is used.
+CHUNK = 2**16
 # etcd stores no object above a few MiB.
 MAX_OBJECT = 32 * 2**20
 
 _SPACE = re.compile(r"[\s\ufeff]*")
+_NEXT_ELEMENT = re.compile(r',\s*\{\s*"\w+"')
 
 
 class JsonStream:
     def __init__(self, start: str, rest: TextIO) -> None:
         self._text, self._rest = start, rest
         self._at = 0
+        self._guessed = ""
         self._lines_dropped = 0
         self._decode = json.JSONDecoder().raw_decode
 
@@ -59,6 +64,24 @@ class JsonStream:
     def elements(self) -> Iterator[Any]:
         for _ in self._separated("[", "]"):
             yield self.value()
+            yield from self._batch()
+
+    def _batch(self) -> list[Any]:
+        """All of the array's next elements that are in the buffer, in one fast call.
+
+        The last place that looks like the start of the next element is a guess at where one ends.
+        Only a right guess parses, and after a wrong one the rest of this buffer is read slowly.
+        """
+        text, start = self._text, self._at
+        if text is self._guessed or not (opening := _NEXT_ELEMENT.match(text, start)):
+            return []
+        self._guessed, end = text, text.rfind(opening[0], start)
+        try:
+            batch: list[Any] = orjson.loads(f"[{text[start + 1 : end]}]")
+        except orjson.JSONDecodeError:
+            return []
+        self._at = end
+        return batch
 
     def _separated(self, opening: str, closing: str) -> Iterator[None]:
         self._expect(opening)

@@ -10,13 +10,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-from pilotage.files.json_stream import CHUNK, JsonStream
+from pilotage.files.json_stream import JsonStream
 from pilotage.files.text import NOT_TEXT, as_text, decode
 from pilotage.files.yaml_text import load_yaml
 from pilotage.model import BadInput, Json
 from pilotage.model.errors import quoted
 
 SUFFIXES = (".json", ".yaml", ".yml")
+# A file up to this size is read in one piece.
+CHUNK = 2**20
 MAX_DOCUMENT = 4 * 2**20
 
 # Told how many bytes have been read since it was last called.

@@ -104,7 +104,11 @@ class Kind(Generic[T_co]):
 def fingerprint(raw: object) -> bytes:
     """Decoded JSON as a cache key, so that replicas share one parsed copy of what they share."""
     try:
-        return orjson.dumps(raw, option=orjson.OPT_NON_STR_KEYS)
+        try:
+            return orjson.dumps(raw)
+        except orjson.JSONEncodeError:
+            # YAML has keys that are numbers. Allowing for them always would slow every pod.
+            return orjson.dumps(raw, option=orjson.OPT_NON_STR_KEYS)
     except orjson.JSONEncodeError as error:
         raise BadInput(f"holds a value that JSON cannot: {error}") from None
 
@@ -124,7 +128,7 @@ def _metadata(key: str, value: bytes) -> Fields:
     return Fields({key: orjson.loads(value)}, "metadata")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _labels(labels: bytes) -> FrozenMap[str]:
     return _metadata("labels", labels).text_map("labels")
 
@@ -134,7 +138,7 @@ def _annotations(annotations: bytes) -> FrozenMap[str]:
     return _metadata("annotations", annotations).text_map("annotations")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _owner(references: bytes) -> Owner | None:
     for owner in _metadata("ownerReferences", references).children("ownerReferences"):
         if owner.flag("controller"):

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import blake2b
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import orjson
 
@@ -57,7 +59,7 @@ class HostPort(NamedTuple):
         return f"{address}{self.port}/{self.protocol}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class PodSpec:
     """`containers` has the init containers first."""
 
@@ -90,7 +92,7 @@ def parse_pod_spec(namespace: str, spec: Fields, status: Fields, infeasible: boo
     for key in ("initContainerStatuses", "containerStatuses"):
         if key in status.raw:
             state[key] = _trimmed(status, key, CONTAINER_STATUS_KEYS)
-    return _parse(fingerprint((namespace, shared, state)))
+    return _shared(fingerprint((namespace, shared, state)))
 
 
 def _trimmed(parent: Fields, key: str, keys: tuple[str, ...]) -> list[object]:
@@ -100,7 +102,18 @@ def _trimmed(parent: Fields, key: str, keys: tuple[str, ...]) -> list[object]:
     ]
 
 
-@lru_cache(maxsize=4096)
+# A spec is kept for as long as a pod has it, and no longer.
+_in_use: WeakValueDictionary[bytes, PodSpec] = WeakValueDictionary()
+
+
+@lru_cache(maxsize=64)
+def _shared(template: bytes) -> PodSpec:
+    digest = blake2b(template, digest_size=16).digest()
+    if (spec := _in_use.get(digest)) is None:
+        spec = _in_use[digest] = _parse(template)
+    return spec
+
+
 def _parse(template: bytes) -> PodSpec:
     namespace, raw_spec, raw_status = orjson.loads(template)
     spec = Fields(raw_spec, "spec")

@@ -27,7 +27,7 @@ def thousandths(quantity: object) -> int:
     return _parse(text)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _parse(text: str) -> int:
     match = _QUANTITY.fullmatch(text)
     if not match or not (match[2] or match[3]):

@@ -35,7 +35,7 @@ class Toleration(NamedTuple):
         )
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def untolerated(
     taints: tuple[Taint, ...], tolerations: tuple[Toleration, ...], soft: bool = False
 ) -> tuple[Taint, ...]:

@@ -1,7 +1,6 @@
 """Filling a cluster from a snapshot, or from manifests."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -54,26 +53,15 @@ class Loader:
         """Objects of kinds that nothing needs are passed over."""
         if (kind := self._kinds.of(raw)) is None:
             return
-        with self._reporting(source):
-            if manifests.is_manifest(raw):
-                self._admit(kind, raw)
-            parsed = kind.parse(raw)
-            if kind is POD and self._key_of_uid.setdefault(parsed.uid, parsed.key) != parsed.key:
-                # A pod that was copied and renamed by hand is another pod.
-                parsed = replace(parsed, uid=parsed.key)
-            self._put(kind, parsed)
-            field = (
-                "priority" if kind is POD else "storageClassName" if kind is VOLUME_CLAIM else ""
-            )
-            if field and (raw.get("spec") or {}).get(field) is None:
-                self._incomplete[kind, parsed.key] = source
-            elif self._incomplete:
-                self._incomplete.pop((kind, parsed.key), None)
+        try:
+            self._add(kind, raw, source)
+        except BadInput as error:
+            self._on_error(BadInput(f"{source}: {error}"))
 
     def finish(self) -> None:
         specs: dict[int, Any] = {}
         for (kind, key), source in self._incomplete.items():
-            with self._reporting(source):
+            try:
                 if kind is VOLUME_CLAIM:
                     claim = self._cluster.objects(VOLUME_CLAIM)[key]
                     self._put(kind, manifests.with_storage_class(claim, self._cluster))
@@ -84,7 +72,23 @@ class Loader:
                     specs[id(pod.spec)] = pod.spec, manifests.with_priority(pod, self._cluster).spec
                 if (spec := specs[id(pod.spec)][1]) is not pod.spec:
                     self._put(POD, replace(pod, spec=spec))
+            except BadInput as error:
+                self._on_error(BadInput(f"{source}: {error}"))
         self._incomplete.clear()
+
+    def _add(self, kind: Kind[Any], raw: Json, source: str) -> None:
+        if manifests.is_manifest(raw):
+            self._admit(kind, raw)
+        parsed = kind.parse(raw)
+        if kind is POD and self._key_of_uid.setdefault(parsed.uid, parsed.key) != parsed.key:
+            # A pod that was copied and renamed by hand is another pod.
+            parsed = replace(parsed, uid=parsed.key)
+        self._put(kind, parsed)
+        field = "priority" if kind is POD else "storageClassName" if kind is VOLUME_CLAIM else ""
+        if field and (raw.get("spec") or {}).get(field) is None:
+            self._incomplete[kind, parsed.key] = source
+        elif self._incomplete:
+            self._incomplete.pop((kind, parsed.key), None)
 
     def _admit(self, kind: Kind[Any], raw: Json) -> None:
         if isinstance(metadata := raw.get("metadata"), dict):
@@ -105,13 +109,6 @@ class Loader:
             self.pods[parsed.key] = parsed
         else:
             self._cluster.put(kind, parsed)
-
-    @contextmanager
-    def _reporting(self, source: str) -> Iterator[None]:
-        try:
-            yield
-        except BadInput as error:
-            self._on_error(BadInput(f"{source}: {error}"))
 
 
 class KindTable:

@@ -113,6 +113,8 @@ class Service:
         # The cache has no cycles worth finding, and a full collection would walk all of it.
         gc.collect()
         gc.freeze()
+        # From here on, small and frequent collections keep both pauses and garbage low.
+        gc.set_threshold(2000, 10, 10)
         if self._closed != SHUTTING_DOWN:
             self._closed = ""
         cluster = self.engine.cluster

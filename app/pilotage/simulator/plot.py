@@ -16,7 +16,7 @@ _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#
 def check(path: Path) -> None:
     """Refuse before the run what would fail after it."""
     if find_spec("matplotlib") is None:
-        raise BadInput("--plot needs matplotlib: pip install 'pilotage[plot]'")
+        raise BadInput("--plot needs matplotlib: pip install matplotlib")
     if path.suffix.lower() not in FORMATS:
         raise BadInput(f"--plot {path}: the name must end in one of {', '.join(FORMATS)}")
     if not path.parent.is_dir():

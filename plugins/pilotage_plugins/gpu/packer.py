@@ -1,5 +1,7 @@
 """What a placement costs: the worth that a node loses by it. Equal nodes are judged once."""
 
+from collections import Counter
+
 import numpy as np
 
 from pilotage.framework import Floats, Ints, Mask, NodeInfo, Nodes, Pod
@@ -10,6 +12,9 @@ from pilotage_plugins.gpu.needs import ONE_GPU, Need
 from pilotage_plugins.gpu.worth import Usable, Worth
 
 MAX_SHAPES = 256
+MAX_NODE_SIZES = 16
+# How many pods of a shape that was never seen are taken to have come.
+UNSEEN_COUNT = 1
 MAX_COSTS = 512
 REWEIGH_EVERY = 200
 # Among equal losses the fullest node wins, which keeps room for sizes that were never seen.
@@ -29,6 +34,7 @@ class Packer:
         self._usable = Usable(())
         self._worth = Worth((), np.zeros((1, 0), np.bool_), self._usable)
         self._reaches: dict[object, Mask] = {}
+        self._unseen: list[Shape] = []
         self._regions: list[int] = []
         self._codes: Ints = np.zeros(0, np.int64)
         self._code_of: dict[_State, int] = {}
@@ -122,6 +128,9 @@ class Packer:
     def _reweigh(self) -> None:
         fleet, mix = self._fleet, self.mix
         common = mix.counts.most_common(MAX_SHAPES) or [(self._guess(), 1)]
+        if self._stamp != (fleet.epoch, fleet.layout):
+            self._unseen = self._whole_nodes()
+        common += ((shape, UNSEEN_COUNT) for shape in self._unseen)
         shapes = [shape for shape, _ in common]
         needs = dict.fromkeys(shape.need for shape in shapes)
         if self._stamp[0] != fleet.epoch or not needs.keys() <= self._usable.index.keys():
@@ -153,6 +162,28 @@ class Packer:
             for name in ("cpu", "memory")
         )
         return Shape(cpu, memory, ONE_GPU, None)
+
+    def _whole_nodes(self) -> list[Shape]:
+        """A pod that would fill a node, for each common size of node.
+
+        Such pods are rare, and by the time that the first comes the few large nodes are broken up.
+        """
+        fleet = self._fleet
+        sizes = Counter(
+            (gpus, node.allocatable.get("cpu", 0), node.allocatable.get("memory", 0))
+            for node in self._cluster.nodes.values()
+            if (gpus := len(fleet.banks[fleet.codes[node.row]].gpus))
+        )
+        return [
+            Shape(
+                cpu * 9 // 10,
+                memory * 9 // 10,
+                Need((ONE_GPU.asks[0]._replace(devices=gpus),)),
+                None,
+            )
+            for (gpus, cpu, memory), _ in sizes.most_common(MAX_NODE_SIZES)
+            if gpus > 1
+        ]
 
     def _number_states(self) -> None:
         """Afresh, which forgets the states that no node is in. 0 stands for having no GPUs."""
