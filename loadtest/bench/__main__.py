@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from loadtest.bench import calls, decisions, large_cluster, throughput
+from loadtest.bench import calls, dashboard, decisions, large_cluster, throughput
 from loadtest.bench.figures import HEADER
 from loadtest.bench.plot import plot
 
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "calls": calls,
     "large-cluster": large_cluster,
     "decisions": decisions,
+    "dashboard": dashboard,
 }
 
 

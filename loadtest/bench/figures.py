@@ -47,6 +47,6 @@ def ratio(
 ) -> Figure:
     """Each repeat is compared with the baseline that ran next to it."""
     mine, base = list(ours), list(theirs)
-    behind = f"{statistics.median(mine):.3g} against {statistics.median(base):.3g} {unit}"
+    behind = f"{statistics.median(mine):.4g} against {statistics.median(base):.4g} {unit}"
     values = [a / b for a, b in zip(mine, base, strict=True)]
     return Figure(name, values, "x", behind=behind, **target)

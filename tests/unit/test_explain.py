@@ -1,12 +1,16 @@
 """Explanations, and the fixes that they suggest."""
 
 import json
+import os
+import signal
+import subprocess
 
 import pytest
 
 from pilotage.testing import cluster, node, pod
 from tests.support.objects import manifest
-from tests.support.serving import pilotage
+from tests.support.processes import isolated_env
+from tests.support.serving import PILOTAGE, pilotage
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 ZONE, WEB = "topology.kubernetes.io/zone", {"app": "web"}
@@ -164,3 +168,17 @@ def test_an_unknown_pod_gets_the_nearest_name(tmp_path):
         2,
         b"error: there is no pod default/web-3. Did you mean 'shop/web-3'?\n",
     )
+
+
+def test_long_output_reaches_a_slow_reader_whole(tmp_path):
+    (tmp_path / "cluster.json").write_text(
+        json.dumps([*(node(f"n{i}") for i in range(2000)), pod("p")])
+    )
+    command = [PILOTAGE, "explain", "--snapshot", "cluster.json", "-o", "json"]
+    env = isolated_env(tmp_path, PYTHONUNBUFFERED="1")
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as child:
+        # The write has begun, and cannot end before the pipe is read.
+        start = os.read(child.stdout.fileno(), 1)
+        child.send_signal(signal.SIGALRM)
+        output = start + child.stdout.read()
+    assert len(json.loads(output)[0]["nodes"]) == 2000

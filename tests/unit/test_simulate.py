@@ -291,5 +291,5 @@ def test_bad_input_is_named(simulate, applied, flags, said):
 
 def test_a_plot_without_matplotlib_says_how_to_get_it(simulate, monkeypatch):
     monkeypatch.setattr(plot, "find_spec", lambda _: None)
-    with pytest.raises(BadInput, match=r"pilotage\[plot\]"):
+    with pytest.raises(BadInput, match=r"pip install matplotlib"):
         simulate([node("a")], (), "--plot", "p.png")

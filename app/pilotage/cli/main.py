@@ -1,8 +1,9 @@
 """The `pilotage` command, and its exit statuses."""
 
+import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
@@ -64,8 +65,18 @@ def pilotage(
     """
 
 
+def _buffered(stream: TextIO) -> TextIO:
+    """With PYTHONUNBUFFERED, a long write that the watchdog's signal cuts short loses its rest."""
+    raw = getattr(stream, "buffer", None)
+    if not isinstance(raw, io.FileIO):
+        return stream
+    whole = io.BufferedWriter(raw)
+    return io.TextIOWrapper(whole, stream.encoding, stream.errors, line_buffering=True)
+
+
 def main() -> None:
     """The status is 0 when the question was answered, 2 for bad input, and 1 for other failures."""
+    sys.stdout, sys.stderr = _buffered(sys.stdout), _buffered(sys.stderr)
     configure_logs("warning", "text")
     try:
         with watchdog.enforcing():

@@ -37,7 +37,8 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
         """Returns the status, once the headers are in."""
         self.headers, self.idle_since, self._silence = [], None, silence
         self._status, self._complete = 0, False
-        self._socket.write(message)
+        if not self.lost:
+            self._socket.write(message)
         while not self._status:
             await self._more()
         return self._status
@@ -60,8 +61,9 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
             self.abort()
 
     def abort(self) -> None:
-        self.lost = True
-        self._socket.abort()
+        if not self.lost:
+            self.lost = True
+            self._socket.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
@@ -80,6 +82,8 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
         # A body with no stated length ends with its connection.
         self._complete |= bool(self._status) and not (framed or error or self.lost)
         self.lost = True
+        # Both refer back to this, and the cycle would keep every ended watch's TLS buffers.
+        del self._parser, self._socket
         self._wake()
 
     def on_header(self, name: bytes, value: bytes) -> None:

@@ -1,7 +1,5 @@
 """What a placement costs: the worth that a node loses by it. Equal nodes are judged once."""
 
-from collections import Counter
-
 import numpy as np
 
 from pilotage.framework import Floats, Ints, Mask, NodeInfo, Nodes, Pod
@@ -12,9 +10,8 @@ from pilotage_plugins.gpu.needs import ONE_GPU, Need
 from pilotage_plugins.gpu.worth import Usable, Worth
 
 MAX_SHAPES = 256
-MAX_NODE_SIZES = 16
 # How many pods of a shape that was never seen are taken to have come.
-UNSEEN_COUNT = 1
+UNSEEN_COUNT = 0.3
 MAX_COSTS = 512
 REWEIGH_EVERY = 200
 # Among equal losses the fullest node wins, which keeps room for sizes that were never seen.
@@ -127,9 +124,10 @@ class Packer:
 
     def _reweigh(self) -> None:
         fleet, mix = self._fleet, self.mix
-        common = mix.counts.most_common(MAX_SHAPES) or [(self._guess(), 1)]
+        common: list[tuple[Shape, float]] = [*mix.counts.most_common(MAX_SHAPES)]
+        common = common or [(self._guess(), 1)]
         if self._stamp != (fleet.epoch, fleet.layout):
-            self._unseen = self._whole_nodes()
+            self._unseen = self._largest()
         common += ((shape, UNSEEN_COUNT) for shape in self._unseen)
         shapes = [shape for shape, _ in common]
         needs = dict.fromkeys(shape.need for shape in shapes)
@@ -163,27 +161,22 @@ class Packer:
         )
         return Shape(cpu, memory, ONE_GPU, None)
 
-    def _whole_nodes(self) -> list[Shape]:
-        """A pod that would fill a node, for each common size of node.
+    def _largest(self) -> list[Shape]:
+        """A pod that would fill the largest node, if that has several GPUs.
 
         Such pods are rare, and by the time that the first comes the few large nodes are broken up.
         """
         fleet = self._fleet
-        sizes = Counter(
-            (gpus, node.allocatable.get("cpu", 0), node.allocatable.get("memory", 0))
-            for node in self._cluster.nodes.values()
-            if (gpus := len(fleet.banks[fleet.codes[node.row]].gpus))
-        )
-        return [
-            Shape(
-                cpu * 9 // 10,
-                memory * 9 // 10,
-                Need((ONE_GPU.asks[0]._replace(devices=gpus),)),
-                None,
+        sizes = (
+            (
+                len(fleet.banks[fleet.codes[node.row]].gpus),
+                *(node.allocatable.get(name, 0) for name in ("cpu", "memory")),
             )
-            for (gpus, cpu, memory), _ in sizes.most_common(MAX_NODE_SIZES)
-            if gpus > 1
-        ]
+            for node in self._cluster.nodes.values()
+        )
+        gpus, cpu, memory = max(sizes, default=(0, 0, 0))
+        need = Need((ONE_GPU.asks[0]._replace(devices=gpus),))
+        return [Shape(cpu * 9 // 10, memory * 9 // 10, need, None)] if gpus > 1 else []
 
     def _number_states(self) -> None:
         """Afresh, which forgets the states that no node is in. 0 stands for having no GPUs."""

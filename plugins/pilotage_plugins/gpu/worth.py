@@ -13,7 +13,7 @@ from pilotage_plugins.gpu.needs import Need
 # How much of a GPU's worth rests on there being CPU and memory to use it with.
 BALANCE = 0.4
 # A shape gains weight as the GPUs that it can use become few among the free ones.
-SCARCITY_POWER = 1.5
+SCARCITY_POWER = 1.8
 SCARCITY_DAMPING = 50
 
 
