@@ -1,10 +1,12 @@
 """The FastAPI application."""
 
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from pilotage import __version__
 from pilotage.server import wire
@@ -18,6 +20,24 @@ from pilotage.server.verbs import Verbs
 
 
 class _App(FastAPI):
+    """`direct` are routes to call past the middleware, which costs as much as their own work."""
+
+    direct: Mapping[str, Callable[[Request], Awaitable[Response]]]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or not (route := self.direct.get(scope["path"])):
+            await super().__call__(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        try:
+            reply = await route(request)
+        except Malformed as error:
+            reply = await _malformed(request, error)
+        except Exception as error:
+            await (await _bug(request, error))(scope, receive, send)
+            raise
+        await reply(scope, receive, send)
+
     def openapi(self) -> dict[str, Any]:
         """FastAPI does not see the request models, because the routes parse bodies themselves."""
         document = super().openapi()
@@ -38,7 +58,9 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lambda _: service.running(),
         exception_handlers={Malformed: _malformed, HTTPException: _no_route, Exception: _bug},
     )
-    app.include_router(Verbs(service).router())
+    verbs = Verbs(service)
+    app.include_router(verbs.router())
+    app.direct = {"/filter": verbs.filter, "/prioritize": verbs.prioritize, "/bind": verbs.bind}
     for routes in (probes, explain_routes, dashboard_routes):
         app.include_router(routes(service))
     return app

@@ -81,7 +81,7 @@ class NameTable:
         starts = np.concatenate(([0], ends[:-1] + 1))
         starts += text.take(starts) == _SPACE
         lengths = ends - starts
-        if lengths.max() > width or lengths.min() < 3:
+        if lengths[lengths.argmax()] > width or lengths[lengths.argmin()] < 3:
             return None
         windows = np.ndarray(len(text) - width, f"V{width}", text, strides=(1,))
         words = windows[starts].view(np.uint64).reshape(len(starts), -1)

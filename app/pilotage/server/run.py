@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 
 from pilotage.server.app import create_app
 from pilotage.server.guard import BrowserGuard, ProbesOnly
+from pilotage.server.protocol import JoiningProtocol
 from pilotage.server.recorder import Recorder, Recording
 from pilotage.server.service import Service
 
@@ -88,6 +89,7 @@ async def serve(service: Service, doors: Doors, recording: Recording | None = No
 def _config(app: ASGIApp, **more: Any) -> uvicorn.Config:
     return uvicorn.Config(
         app,
+        http=JoiningProtocol,
         log_config=None,
         access_log=False,
         server_header=False,
