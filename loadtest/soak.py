@@ -87,9 +87,7 @@ def is_flat(samples: list[Json]) -> bool:
     minutes, sizes = [each["seconds"] / 60 for each in judged], [each["MiB"] for each in judged]
     slope, span = linear_regression(minutes, sizes).slope, minutes[-1] - minutes[0]
     bound = judged[-1]["bound"] - judged[0]["bound"]
-    print(
-        f"Last {span:.1f} minutes: {bound} pods bound, {median(sizes):.0f} MiB, {slope:+.2f} MiB/min"
-    )
+    print(f"Last {span:.1f} min: {bound} pods bound, {median(sizes):.0f} MiB, {slope:+.2f} MiB/min")
     return bool(bound and slope * span <= ALLOWED_GROWTH * median(sizes))
 
 
