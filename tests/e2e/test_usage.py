@@ -68,7 +68,7 @@ def test_a_rejected_pod_waits_quietly_and_starts_with_the_sample(plane, sampled,
     assert server.metric("actions_total") == 0
 
     metrics.set("b", 1)
-    assert plane.wait_bound(1, "web", seconds=2) == {"web": "b"}
+    assert plane.wait_bound(1, "web") == {"web": "b"}
     wait_for(lambda: server.metric("actions_total", action="wake") == 1)
     assert "low" in plane.bound()
 
