@@ -9,14 +9,13 @@ from pydantic import Field
 
 from pilotage.framework import Arguments, Gang, Plugin, Pod, Reject
 from pilotage.model import BadInput, Fields, Kind, Meta, Object
+from pilotage_plugins.shared.durations import DURATION_PART, seconds_in
 
 V = TypeVar("V", int, str)
 
 TOPOLOGY = "pilotage/gang-topology"
 _KOORDINATOR = "gang.scheduling.koordinator.sh/"
 _LIGHT = ("pod-group.scheduling.sigs.k8s.io/", "pod-group.scheduling.x-k8s.io/")
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)(ns|us|µs|ms|s|m|h)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +116,6 @@ def _waiting_time(mark: Mapping[str, str]) -> float:
     """A Go duration, such as 1m30s, in seconds. It is 0 where none is given."""
     key = f"{_KOORDINATOR}waiting-time"
     text = mark.get(key, "").strip()
-    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART}){{0,8}}", text):
+    if text != "0" and not re.fullmatch(f"(?:{DURATION_PART}){{0,8}}", text):
         raise BadInput(f"{key} must be a duration such as 90s, not {text[:63]!r}")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+    return seconds_in(text)

@@ -1,16 +1,14 @@
 """Usage from the `metrics.k8s.io` API."""
 
 import asyncio
-import re
 from contextlib import suppress
 
 from pilotage.framework import Api, ApiError
 from pilotage.model import BadInput, Fields
+from pilotage_plugins.shared.durations import seconds_in
 from pilotage_plugins.usage.sample import RESOURCES, Sample, SourceError, Usage
 
 GROUP = "metrics.k8s.io"
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)(ns|us|µs|ms|s|m|h)")
 _ITEMS_AT_ONCE = 200
 
 
@@ -29,8 +27,7 @@ class MetricsServer:
                 item = Fields(raw)
                 # A node's clock may run ahead, which would hide the pods bound meanwhile.
                 end = min(item.time("timestamp") or 0, now)
-                parts = _DURATION_PART.findall(item.text("window"))
-                window = sum(float(count) * _SECONDS[unit] for count, unit in parts)
+                window = seconds_in(item.text("window"))
                 name = item.child("metadata").required("name")
                 samples[name] = Sample(_usage([item]), end - window, end)
             await _give_way(number)
