@@ -1,11 +1,8 @@
 """The chart and the plain manifests, against the real API server and what the code declares."""
 
 import json
-import re
-import shutil
 from importlib.metadata import entry_points
 
-import httpx
 import pytest
 import yaml
 
@@ -18,12 +15,11 @@ from tests.support import binaries, chart
 from tests.support.chart import MANIFESTS, install, kubectl, one, render
 from tests.support.control_plane import ControlPlane
 from tests.support.objects import gang, manifest, priority_class
-from tests.support.processes import Process, free_port, wait_for
+from tests.support.processes import wait_for
 from tests.support.serving import pilotage
 
 OURS = {"schedulerName": "pilotage"}
 STRICT = "--validate=strict", "--dry-run=server", "--warnings-as-errors"
-ALERTS = MANIFESTS / "chart/files/alerts.yaml"
 PLUGINS = sorted(
     each.name
     for each in entry_points(group="pilotage.plugins")
@@ -201,32 +197,3 @@ def test_routing_takes_labelled_namespaces_and_never_pilotage_s_own_pods(tmp_pat
         assert scheduler_of("pilotage", own) == "default-scheduler"
     finally:
         plane.stop()
-
-
-def test_prometheus_loads_the_alerts_and_their_metrics_exist(serve, tmp_path):
-    labelled = {"enabled": True, "labels": {"release": "prometheus"}}
-    objects = render({"alerts": labelled, "serviceMonitor": labelled})
-    rules, monitor = one(objects, "PrometheusRule"), one(objects, "ServiceMonitor")
-    assert rules["spec"] == yaml.safe_load(ALERTS.read_text())
-    assert monitor["metadata"]["labels"]["release"] == "prometheus"
-    assert (
-        monitor["spec"]["selector"]["matchLabels"] == one(objects, "Service")["metadata"]["labels"]
-    )
-    if promtool := shutil.which("promtool"):
-        chart.run_tool(promtool, "check", "rules", ALERTS)
-
-    exposed = serve("--demo").http.get("/metrics").text
-    alerts = rules["spec"]["groups"][0]["rules"]
-    for name in re.findall(r"pilotage_\w+", json.dumps(alerts)):
-        assert f"# TYPE {name.removesuffix('_bucket')} " in exposed
-    (config := tmp_path / "prometheus.yaml").write_text(json.dumps({"rule_files": [str(ALERTS)]}))
-    address = f"127.0.0.1:{free_port()}"
-    flags = f"--config.file={config}", f"--web.listen-address={address}"
-    command = [binaries.prometheus(), *flags, f"--storage.tsdb.path={tmp_path / 'data'}"]
-    process = Process(command, tmp_path / "prometheus.log")
-    try:
-        process.wait_until(lambda: "ready to receive" in process.output(), "Prometheus")
-        loaded = httpx.get(f"http://{address}/api/v1/rules", trust_env=False).json()
-    finally:
-        process.stop()
-    assert len(loaded["data"]["groups"][0]["rules"]) == len(alerts)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -58,3 +59,10 @@ def helm():
 
 def prometheus():
     return program("prometheus", "prometheus", "2.34.0")
+
+
+def promtool():
+    """conda-forge's Prometheus comes without it."""
+    if found := shutil.which("promtool"):
+        return found
+    raise Unavailable("promtool is not on PATH: it comes with Prometheus")

@@ -14,7 +14,7 @@ class Prometheus:
     """`usage` gives each node's cores and bytes, which a pod `on-NODE` uses."""
 
     def __init__(self, folder, usage):
-        program = binaries.program("prometheus", "prometheus", "2.34.0")
+        program = binaries.prometheus()
         self._usage = usage
         self._start = int(time.time()) - 180
         self._exporter = HttpStub(self._scrape)
