@@ -74,9 +74,8 @@ def test_a_silent_watch_is_replaced_and_a_stale_cache_is_not_trusted(plane, prox
     server = watching("--watch-timeout", 1, "--max-staleness", 4)
     proxy.fault = lambda seen: GO_SILENT if seen.watch and seen.path == PODS else None
     wait_for(lambda: not server.ready())
-    readiness = server.http.get("/readyz").json()
-    assert readiness["stalenessSeconds"] >= 4
-    assert "pods: the watch was silent" in readiness["reason"]
+    assert server.http.get("/readyz").json()["stalenessSeconds"] >= 4
+    wait_for(lambda: "pods: the watch was silent" in server.http.get("/readyz").json()["reason"])
     assert "has not heard from the API server for over 4 s" in fitting(server, "a")
     plane.create(pod("unseen", cpu=1, node="a"))
     proxy.fault = lambda seen: None

@@ -1,10 +1,13 @@
 """HTTP calls to the API server. Every failure is an `ApiError`."""
 
 import asyncio
+import gzip
 import ipaddress
-import urllib.request
-from collections.abc import AsyncIterator, Mapping
+import re
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -13,13 +16,13 @@ import orjson
 from pilotage import __version__
 from pilotage.framework import ApiError
 from pilotage.kube.credentials import Credentials
+from pilotage.kube.direct import Direct
 from pilotage.kube.kubeconfig import Connection
-from pilotage.kube.transport import DirectTransport
+from pilotage.kube.proxied import Proxied, parse_proxy, proxy_in_environment
+from pilotage.kube.transport import Head, Request, Silence, Transport
 from pilotage.model import BadInput, Json, Kind, Object
 
-# httpx's own pool slows down as it grows, so each connection is a transport of its own.
 CONNECTIONS = 24
-CONNECT_SECONDS = 5.0
 CALL_SECONDS = 15.0
 # The API server is told to give up first, so that a write cannot land after we stop waiting.
 SERVER_TIMEOUT = {"timeout": "10s"}
@@ -27,6 +30,8 @@ RETRIES_AFTER_429 = 3
 LONGEST_RETRY_AFTER = 30.0
 
 Params = Mapping[str, str]
+
+_URL_SAFE = re.compile(r"[\w/%.~-]*", re.ASCII)
 
 
 class Throttled(ApiError):
@@ -59,21 +64,20 @@ class Client:
         self.connection = connection
         self._credentials = Credentials(connection)
         try:
-            self._url = httpx.URL(connection.server)
+            self._server = httpx.URL(connection.server)
         except httpx.InvalidURL as error:
             raise BadInput(f"the server {connection.server!r} is not a URL: {error}") from None
-        self._prefix = self._url.raw_path.rstrip(b"/")
-        local = is_loopback(self._url.host)
-        self._proxy = connection.proxy or (None if local else _proxy_for(self._url))
+        self._prefix = self._server.raw_path.rstrip(b"/").decode()
+        self._local = is_loopback(self._server.host)
+        proxy = connection.proxy or ("" if self._local else proxy_in_environment(self._server))
+        self._proxy = parse_proxy(proxy) if proxy else None
         self._headers = [
             ("Accept", "application/json"),
-            ("Accept-Encoding", "identity" if local else "gzip"),
             ("User-Agent", f"pilotage/{__version__}"),
             *connection.headers,
         ]
-        self._idle: asyncio.LifoQueue[tuple[int, httpx.AsyncBaseTransport] | None] = (
-            asyncio.LifoQueue()
-        )
+        # Each has the generation of the credentials that it was made with.
+        self._idle: asyncio.LifoQueue[tuple[int, Transport] | None] = asyncio.LifoQueue()
         for _ in range(CONNECTIONS):
             self._idle.put_nowait(None)
 
@@ -98,27 +102,25 @@ class Client:
     @asynccontextmanager
     async def stream(
         self, path: str, params: Params, silence: float
-    ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """A response's body as it comes, on a connection of its own."""
+    ) -> AsyncIterator[Callable[[], Awaitable[bytes]]]:
+        """A function that gives the next piece of the answer, on a connection of its own."""
+        request = await self._request("GET", path, params, None, silence)
+        transport = self._transport()
         try:
-            request = await self._request("GET", path, params, None, silence)
-            async with self._transport() as transport:
-                response = await transport.handle_async_request(request)
-                try:
-                    if response.status_code != 200:
-                        raise self._error(response, await response.aread())
-                    yield response.aiter_bytes()
-                finally:
-                    await response.aclose()
-        except httpx.ReadTimeout:
+            if (head := await transport.send(request)).status != 200:
+                raise self._error(head, await _whole_body(transport, head))
+            yield transport.receive
+        except Silence:
             raise ApiError(0, f"the watch was silent for {silence:g} s") from None
-        except (httpx.HTTPError, OSError) as error:
+        except OSError as error:
             raise self._no_answer(error) from None
+        finally:
+            await transport.close()
 
     async def close(self) -> None:
         while not self._idle.empty():
             if slot := self._idle.get_nowait():
-                await slot[1].aclose()
+                await slot[1].close()
 
     async def _call(
         self, method: str, path: str, params: Params | None, body: Json | None, seconds: float
@@ -128,20 +130,15 @@ class Client:
             request = await self._request(method, path, params, body, None)
             if slot is None or slot[0] != self._credentials.generation:
                 if slot:
-                    await slot[1].aclose()
+                    await slot[1].close()
                 slot = self._credentials.generation, self._transport()
-            async with asyncio.timeout(seconds):
-                response = await slot[1].handle_async_request(request)
-                try:
-                    content = await response.aread()
-                finally:
-                    await response.aclose()
-        except (httpx.HTTPError, OSError) as error:
+            head, content = await _exchange(slot[1], request, seconds)
+        except OSError as error:
             raise self._no_answer(error) from None
         finally:
             self._idle.put_nowait(slot)
-        if response.status_code >= 300:
-            raise self._error(response, content)
+        if head.status >= 300:
+            raise self._error(head, content)
         if (decoded := _decoded(content)) is None:
             raise ApiError(502, f"{self.connection.server} did not answer with a JSON object")
         return decoded
@@ -153,54 +150,72 @@ class Client:
         params: Params | None,
         body: Json | None,
         silence: float | None,
-    ) -> httpx.Request:
-        headers = self._headers.copy()
+    ) -> Request:
+        # A watch is read in pieces, and on loopback compressing costs more than it saves.
+        encoding = "identity" if silence or self._local else "gzip"
+        headers = [*self._headers, ("Accept-Encoding", encoding)]
         if token := await self._credentials.token():
             headers.append(("Authorization", f"Bearer {token}"))
         if body is not None:
-            merge = method == "PATCH"
-            headers.append(
-                ("Content-Type", "application/merge-patch+json" if merge else "application/json")
-            )
-        target = f"{path}?{urlencode(params)}" if params else path
-        extensions: Json = {"timeout": {"connect": CONNECT_SECONDS, "read": silence}}
-        if self.connection.server_name:
-            extensions["sni_hostname"] = self.connection.server_name
-        return httpx.Request(
-            method,
-            self._url.copy_with(raw_path=self._prefix + target.encode()),
-            headers=headers,
-            content=None if body is None else orjson.dumps(body),
-            extensions=extensions,
+            kind = "merge-patch+json" if method == "PATCH" else "json"
+            headers.append(("Content-Type", f"application/{kind}"))
+        target = self._prefix + _target(path, params)
+        return Request(
+            method, target, headers, b"" if body is None else orjson.dumps(body), silence
         )
 
-    def _transport(self) -> httpx.AsyncBaseTransport:
-        if not self._proxy:
-            return DirectTransport(self._credentials.tls)
-        limits = httpx.Limits(max_connections=1, keepalive_expiry=30)
-        return httpx.AsyncHTTPTransport(
-            verify=self._credentials.tls, limits=limits, proxy=self._proxy
-        )
+    def _transport(self) -> Transport:
+        peer = self._server, self._credentials.tls, self.connection.server_name
+        return Proxied(*peer, self._proxy) if self._proxy else Direct(*peer)
 
-    def _no_answer(self, error: Exception) -> ApiError:
-        cause = (
-            "it timed out" if isinstance(error, TimeoutError | httpx.TimeoutException) else error
-        )
+    def _no_answer(self, error: OSError) -> ApiError:
+        cause = "it timed out" if isinstance(error, TimeoutError) else str(error)
         return ApiError(
-            0, f"no answer from {self.connection.server}: {str(cause) or type(error).__name__}"
+            0, f"no answer from {self.connection.server}: {cause or type(error).__name__}"
         )
 
-    def _error(self, response: httpx.Response, content: bytes) -> ApiError:
-        status, retry_after = response.status_code, response.headers.get("Retry-After", "")
-        said = (_decoded(content) or {}).get("message") or content[:200].decode(
-            errors="replace"
-        ).strip()
-        message = f"{said} (HTTP {status})"
+    def _error(self, head: Head, content: bytes) -> ApiError:
+        status, retry_after = head.status, head.headers.get(b"retry-after", b"")
+        said = (_decoded(content) or {}).get("message")
+        message = f"{said or content[:200].decode(errors='replace').strip()} (HTTP {status})"
         if status == 401:
             self._credentials.refused()
-        if status == 429 and retry_after.isdecimal():
+        if status == 429 and retry_after.isdigit():
             return Throttled(message, min(max(float(retry_after), 0.1), LONGEST_RETRY_AFTER))
         return ApiError(status, message)
+
+
+def _target(path: str, params: Params | None) -> str:
+    """A plugin's path may hold anything. What is escaped already stays as it is."""
+    if not _URL_SAFE.fullmatch(path):
+        path = quote(path, safe="/%?&=:@+,")
+    return f"{path}?{_query(*params.items())}" if params else path
+
+
+@lru_cache(maxsize=8)
+def _query(*params: tuple[str, str]) -> str:
+    return urlencode(params)
+
+
+async def _exchange(transport: Transport, request: Request, seconds: float) -> tuple[Head, bytes]:
+    try:
+        async with asyncio.timeout(seconds):
+            head = await transport.send(request)
+            return head, await _whole_body(transport, head)
+    except BaseException:
+        await transport.close()
+        raise
+
+
+async def _whole_body(transport: Transport, head: Head) -> bytes:
+    pieces = []
+    while piece := await transport.receive():
+        pieces.append(piece)
+    body = b"".join(pieces)
+    try:
+        return gzip.decompress(body) if head.headers.get(b"content-encoding") == b"gzip" else body
+    except (EOFError, zlib.error) as error:
+        raise ConnectionError(f"the answer cannot be unpacked: {error}") from None
 
 
 def _decoded(content: bytes) -> Json | None:
@@ -209,15 +224,3 @@ def _decoded(content: bytes) -> Json | None:
     except orjson.JSONDecodeError:
         return None
     return decoded if isinstance(decoded, dict) else None
-
-
-def _proxy_for(url: httpx.URL) -> str | None:
-    """HTTPS_PROXY and NO_PROXY, with the address ranges that Go programs accept in the latter."""
-    proxies = urllib.request.getproxies_environment()
-    for entry in proxies.get("no", "").split(","):
-        try:
-            if ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip(), strict=False):
-                return None
-        except ValueError:
-            continue
-    return None if urllib.request.proxy_bypass(url.host) else proxies.get(url.scheme)

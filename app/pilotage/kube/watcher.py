@@ -112,8 +112,8 @@ class Watcher:
             "timeoutSeconds": str(seconds),
         }
         started, rest = time.monotonic(), b""
-        async with self._client.stream(path_of(self.kind), params, seconds * 1.5 + 1) as chunks:
-            async for chunk in chunks:
+        async with self._client.stream(path_of(self.kind), params, seconds * 1.5 + 1) as receive:
+            while chunk := await receive():
                 # Split as bytes: text has other line ends, which an annotation may hold.
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, lines):
