@@ -255,3 +255,25 @@ def test_a_pod_is_learnt_once():
     world.schedule(share("p", 100), share("too-big", 99_999))
     world.explain(share("p", 100))
     assert list(world.plugin("GPUPacking")._packer.mix.counts.values()) == [1, 1]
+
+
+@pytest.mark.parametrize("held", [{"cpu": 9}, {"memory": "33Gi"}])
+def test_a_node_that_holds_more_than_it_offers_spoils_no_score(held):
+    objects = node("over", gpu=2), node("sound", gpu=2), pod("grown", node="over", **held)
+    world = cluster(*objects, plugins=["GPUPacking"])
+    assert "sound" in world.fits(pod("p", gpu=1))
+
+
+def test_packing_outlives_a_node_that_came_and_went_as_the_rows_grew():
+    world = cluster(*(node(f"n{i}", gpu=2) for i in range(16)), plugins=["GPUPacking"])
+    world.schedule(pod("first", gpu=1))
+    world.add(node("brief"))
+    world.delete(node("brief"))
+    assert all(world.schedule(*(pod(f"p{i}", gpu=1, cpu=f"{i + 1}m") for i in range(3))))
+
+
+def test_an_init_container_holds_no_device_of_its_own_where_it_can_share_one():
+    old = holding("old", "a", "GPU-a-0,NVIDIA,12000,0:;")
+    world = cluster(hami_node("a", 2), old, plugins=["GPUShare"])
+    world.schedule(share("p", 2000, initContainers=[helper("warm-up", 10_000, sidecar=False)]))
+    assert annotations(world)["p"][ALLOCATED] == "GPU-a-1,NVIDIA,10000,0:;GPU-a-1,NVIDIA,2000,0:;"

@@ -78,7 +78,11 @@ def choices(gpus: Sequence[Gpu], need: Need) -> list[Choice]:
         return [((position,),) for position in distinct.values()]
     # A container that takes the tightest device may leave none for the next, so try both ends.
     found = (_in_turn(gpus, need, step) for step in ((1, -1) if len(asks) > 1 else (1,)))
-    return list(dict.fromkeys(filter(None, found)))
+    ways = list(dict.fromkeys(filter(None, found)))
+    if len(ways) > 1:
+        # An init container holds nothing more where it shares a device with the others.
+        ways.sort(key=lambda way: sum(gpu.used_mib for gpu in after(gpus, need, way)))
+    return ways
 
 
 def after(gpus: Sequence[Gpu], need: Need, choice: Choice) -> list[Gpu]:

@@ -94,6 +94,7 @@ class Fleet:
 
     def _find_changed_nodes(self) -> None:
         self._version, present = self.cluster.nodes_version, self.cluster.matching(Selector())
+        self.layout += len(present) != len(self.codes)
         self.codes = np.pad(self.codes, (0, len(present) - len(self.codes))) * present
         before, self._nodes, touched = self._nodes, {}, {}
         for node in self.cluster.nodes.values():

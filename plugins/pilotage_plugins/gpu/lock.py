@@ -6,6 +6,7 @@ A scheduler takes it before the Binding. The device plugin releases it when it h
 import asyncio
 from collections.abc import Callable
 from datetime import UTC, datetime
+from urllib.parse import quote
 
 from pilotage.framework import Api, ApiError, ClusterView, Pod
 from pilotage.model import NODE, POD
@@ -27,6 +28,7 @@ class NodeLocks:
 
     async def take(self, pod: Pod, node: str, patience: float) -> str:
         """Wait for the lock. Returns nothing once it is ours, and else what is in the way."""
+        self._forget_departed()
         problem = "the API server did not answer"
         try:
             async with asyncio.timeout(patience):
@@ -65,6 +67,13 @@ class NodeLocks:
                     raise
                 await asyncio.sleep(LOOK_SECONDS * 2 ** (RELEASE_ATTEMPTS - left))
 
+    def _forget_departed(self) -> None:
+        if len(self._busy) > 2 * len(self._cluster.nodes):
+            for node in self._busy.keys() - self._cluster.nodes.keys():
+                if not self._busy[node].locked():
+                    del self._busy[node]
+                    self._takers.pop(node, None)
+
     async def _try(self, pod: Pod, node: str) -> str | None:
         value, version = await self._read(node)
         since, owner = _parse(value)
@@ -91,7 +100,7 @@ class NodeLocks:
         return info.annotations.get(LOCK) if info else None
 
     async def _read(self, node: str) -> tuple[str, str]:
-        metadata = (await self._api.get(f"/api/v1/nodes/{node}"))["metadata"]
+        metadata = (await self._api.get(f"/api/v1/nodes/{quote(node, safe='')}"))["metadata"]
         return (metadata.get("annotations") or {}).get(LOCK, ""), metadata["resourceVersion"]
 
     async def _write(self, node: str, value: str | None, version: str) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pilotage.framework import Pod
 from pilotage_plugins.gpu.needs import Need, need_of
+from pilotage_plugins.shared.daemons import is_daemon
 
 WINDOW = 20_000
 
@@ -28,10 +29,8 @@ class Mix:
         self._seen: OrderedDict[str, Shape] = OrderedDict()
 
     def learn(self, pod: Pod) -> None:
-        if pod.uid in self._seen or not isinstance(need := need_of(pod), Need):
+        if pod.uid in self._seen or not isinstance(need := need_of(pod), Need) or is_daemon(pod):
             return
-        if pod.owner and pod.owner.kind == "DaemonSet":
-            return  # Each has its one node, and packing can do nothing for it.
         spec, requests = pod.spec, pod.requests
         reach = spec.node_selector, spec.node_affinity.required, spec.tolerations
         shape = Shape(requests.get("cpu", 0), requests.get("memory", 0), need, reach)

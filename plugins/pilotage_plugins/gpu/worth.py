@@ -79,7 +79,7 @@ class Worth:
         """For nodes with these banks, this spare CPU and memory, and in these regions."""
         table = self._usable.of(banks)
         usable = table[:, 0].take(self._needs, axis=1)
-        spare = spare + 1e-6
+        spare = np.maximum(spare, 0) + 1e-6  # A node can hold more than it offers.
         pods: Floats = spare[:, :1] * self._per_cpu
         np.minimum(pods, spare[:, 1:] * self._per_memory, out=pods)
         fits = pods >= 1
