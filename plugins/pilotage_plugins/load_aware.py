@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from pilotage.framework import SKIP, Finding, Floats, NodeInfo, Nodes, Pod, Rejection, Skip
+from pilotage_plugins.shared.daemons import is_daemon
 from pilotage_plugins.shared.wording import some_of
-from pilotage_plugins.usage.plugin import UsagePlugin, is_daemon
+from pilotage_plugins.usage.plugin import UsagePlugin
 from pilotage_plugins.usage.sample import RESOURCES, Resource, Usage
 from pilotage_plugins.usage.settings import UsageArgs
 

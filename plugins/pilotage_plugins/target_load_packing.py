@@ -7,8 +7,9 @@ from pydantic import Field
 
 from pilotage.framework import SKIP, Floats, Nodes, Pod, Skip
 from pilotage.model import parse_amount
+from pilotage_plugins.shared.daemons import is_daemon
 from pilotage_plugins.shared.settings import Quantity
-from pilotage_plugins.usage.plugin import UsagePlugin, is_daemon
+from pilotage_plugins.usage.plugin import UsagePlugin
 from pilotage_plugins.usage.sample import Usage
 from pilotage_plugins.usage.settings import UsageArgs
 

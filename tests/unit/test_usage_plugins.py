@@ -108,6 +108,24 @@ def test_after_a_restart_recent_pods_still_count():
     assert world.fits(WEB) == ["settled"]
 
 
+def test_a_pod_counts_while_it_starts_and_until_a_sample_covers_its_run():
+    world, metrics = measured({"a": 40})
+    slow, accepted = pod("slow", cpu=30, node="a"), {"startTime": moment(world.now)}
+
+    def fits_after(seconds):
+        world.now += seconds
+        metrics.set("a", 40, at=world.now)
+        world.refresh()
+        return world.fits(WEB)
+
+    world.add(slow | {"status": accepted | {"phase": "Pending"}})
+    assert fits_after(3000) == []
+    running = [{"name": "main", "state": {"running": {"startedAt": moment(world.now)}}}]
+    world.add(slow | {"status": accepted | {"phase": "Running", "containerStatuses": running}})
+    assert fits_after(15) == []
+    assert fits_after(15) == ["a"]
+
+
 def test_a_sample_stays_with_its_node_as_nodes_come_and_go():
     world, _ = measured({"busy": 90, "idle": 1})
     world.delete(node("busy"))
@@ -152,6 +170,10 @@ def test_pods_usage_is_read_again_only_for_someone_who_asks():
     assert plugin.pod_usage(running) is None
     world.refresh()
     assert plugin.pod_usage(running) == {"cpu": 500, "memory": 2 * 2**30}
+    metrics.pods[0]["containers"] = [{"usage": {"cpu": "lots"}}]
+    world.now += 61
+    world.refresh()
+    assert plugin.pod_usage(running) is None
 
 
 def test_target_load_packing_follows_trimarans_curve():

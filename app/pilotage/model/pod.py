@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
@@ -21,7 +22,11 @@ from pilotage.model.volumes import DISK_PATHS, ClaimUse, Disk, parse_volumes
 
 @dataclass(frozen=True, slots=True)
 class Pod(Object):
-    """`failure` is the message of a false `PodScheduled` condition. Times are since the epoch."""
+    """`failure` is the message of a false `PodScheduled` condition. Times are since the epoch.
+
+    `started` is when the kubelet accepted the pod, and `running_since` when the last of its running
+    containers began.
+    """
 
     spec: PodSpec
     claims: tuple[ClaimUse, ...]
@@ -33,6 +38,7 @@ class Pod(Object):
     started: float | None
     failure: str
     preempted: bool
+    running_since: float | None = None
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -98,7 +104,18 @@ def _build(meta: Meta, fields: Fields) -> Pod:
         status.time("startTime"),
         failure,
         preempted,
+        _running_since(status),
     )
+
+
+def _running_since(status: Fields) -> float | None:
+    """It only refines an estimate, so a pod can do without one that cannot be read."""
+    try:
+        states = [each["state"] for each in status.items("containerStatuses")]
+        times = [each["running"]["startedAt"] for each in states if "running" in each]
+        return datetime.fromisoformat(max(times)).timestamp() if times else None
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return None
 
 
 SPEC_PATHS = (
@@ -108,7 +125,7 @@ SPEC_PATHS = (
     "nodeName",
 )
 _STATUS_PATHS = (
-    *("phase", "nominatedNodeName", "startTime"),
+    *("phase", "nominatedNodeName", "startTime", "containerStatuses.state.running"),
     *(f"conditions.{key}" for key in ("type", "status", "reason", "message", "lastTransitionTime")),
     *(
         f"{part}.{key}"

@@ -47,9 +47,10 @@ class MemoryApi:
             raise ApiError(409, f"pod {pod.key} is already bound to {known.node_name}")
         if not dry_run:
             now, bound = self._now(), pod.on(node_name, annotations)
-            self._cluster.put(
-                POD, replace(bound, scheduled=now, started=now, failure="", nominated_node="")
+            running = replace(
+                bound, phase="Running", scheduled=now, started=now, failure="", nominated_node=""
             )
+            self._cluster.put(POD, running)
 
     async def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
         known = self._cluster.pods.get(pod.key)

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -34,8 +33,12 @@ POD_INTERVAL_SECONDS = 60.0
 _named_sources: WeakKeyDictionary[ClusterView, Source] = WeakKeyDictionary()
 
 
-def is_daemon(pod: Pod) -> bool:
-    return pod.owner is not None and pod.owner.kind == "DaemonSet"
+def _in_use_since(pod: Pod) -> float:
+    """A pod that the kubelet has accepted may pull images for minutes before it uses anything."""
+    if pod.started and pod.phase == "Pending":
+        return math.inf
+    # The API server drops the fraction of a second.
+    return (pod.running_since or pod.scheduled or pod.started or pod.created) + 1
 
 
 class UsagePlugin(Plugin):
@@ -78,10 +81,8 @@ class UsagePlugin(Plugin):
 
     def add_pod(self, pod: Pod, node: NodeInfo) -> None:
         known = self.cluster.pods.get(pod.key)
-        since = math.inf
-        if known and (known.uid, known.node_name) == (pod.uid, node.name):
-            # The API server drops the fraction of a second.
-            since = (pod.scheduled or pod.started or pod.created) + 1
+        bound = known and (known.uid, known.node_name) == (pod.uid, node.name)
+        since = _in_use_since(pod) if bound else math.inf
         if since > self._horizon:
             self.forecast.add(node.name, pod.uid, Arrival(since, self.estimate(pod)))
 
@@ -103,9 +104,11 @@ class UsagePlugin(Plugin):
         due = self._pods_wanted and self.now() >= self._pods_read + POD_INTERVAL_SECONDS
         if samples and due and self.args.pod_usage:
             self._pods_wanted, self._pods_read = False, self.now()
-            with suppress(SourceError, TimeoutError):
+            try:
                 async with asyncio.timeout_at(deadline):
                     self._pods = await self._source.pods()
+            except (SourceError, TimeoutError):
+                self._pods = {}
 
     def node_usage(self, node: NodeInfo) -> Usage | None:
         sample = self.forecast.samples.get(node.name)
