@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,11 +23,14 @@ from pilotage.framework import (
 )
 from pilotage.model import ZONE, BadInput
 from pilotage.model.errors import quoted
+from pilotage.model.storage import VOLUME_CLAIM
 
 DATASETS = "pilotage/datasets"
 REQUIRE = "pilotage/datasets-require"
 OURS, FLUID = "dataset.pilotage/", "fluid.io/s-"
 MAX_DATASETS = 32
+# On the claim of a dataset that only refers to another.
+_REFERRING = "fluid.io/dataset.referring-"
 _LABEL_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
 
 
@@ -48,6 +52,7 @@ class DataLocality(Plugin):
         zone_score: float = Field(50, ge=0, le=100, description="A node with the data scores 100.")
 
     args: Args
+    kinds = (VOLUME_CLAIM,)
     normalized = True
 
     def __init__(self) -> None:
@@ -102,11 +107,22 @@ class DataLocality(Plugin):
 
     def _datasets(self, pod: Pod) -> list[Dataset]:
         """Those that the pod names, and its claims that Fluid has cached somewhere."""
-        named, fluid = _named_by(pod), f"{FLUID}{pod.namespace}-"
-        found = [Dataset(name, self._holding(OURS + name, fluid + name)) for name in named]
+        named, fluid = _named_by(pod), partial(self._fluid_labels, pod.namespace)
+        found = [Dataset(name, self._holding(OURS + name, *fluid(name))) for name in named]
         claims = dict.fromkeys(claim.name for claim in pod.claims if claim.name not in named)
-        mounted = (Dataset(name, self._holding(fluid + name)) for name in claims)
+        mounted = (Dataset(name, self._holding(*fluid(name))) for name in claims)
         return found + [each for each in mounted if each.holders.any()]
+
+    def _fluid_labels(self, namespace: str, name: str) -> list[str]:
+        """Where the name is long, Fluid's label has a UID instead. It is on the claim too."""
+        claims = self.cluster.objects(VOLUME_CLAIM)
+        claim = claims.get(f"{namespace}/{name}")
+        if claim and f"{_REFERRING}name" in claim.labels:
+            name = claim.labels[f"{_REFERRING}name"]
+            namespace = claim.labels.get(f"{_REFERRING}namespace", namespace)
+            claim = claims.get(f"{namespace}/{name}")
+        stated = [key for key in claim.labels if key.startswith(FLUID)] if claim else []
+        return stated or [f"{FLUID}{namespace}-{name}"]
 
     def _holding(self, *labels: str) -> Mask:
         """From one grouping for all datasets, as every claim of every pod is looked up."""

@@ -51,6 +51,21 @@ def test_a_claim_is_a_dataset_only_if_fluid_has_cached_it():
     assert world(*objects, require="node").fits(pod("p", volumes=volumes)) == ["both", "half"]
 
 
+def test_fluid_s_claims_say_which_label_is_theirs():
+    def claim(name, namespace, labels):
+        return manifest("v1", "PersistentVolumeClaim", name, namespace, labels=labels)
+
+    by_uid, refers = {"fluid.io/s-4a1c-77e0": "true"}, "fluid.io/dataset.referring-"
+    made = world(
+        node("far", labels=by_uid),
+        claim("l" * 60, "default", by_uid),
+        claim("alias", "default", {f"{refers}name": "real", f"{refers}namespace": "data"}),
+        claim("real", "data", by_uid),
+        require="node",
+    )
+    assert made.fits(wanting("l" * 60)) == made.fits(wanting("alias")) == ["far"]
+
+
 def test_a_dataset_is_found_once_a_node_has_it():
     made = world(require="node")
     assert "no node holds dataset c" in made.explain(wanting("c"))["notes"][0]

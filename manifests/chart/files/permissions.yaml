@@ -31,6 +31,7 @@ default:
   VolumeZone: [*claims, *volumes, *classes]
 
 optIn:
+  DataLocality: [*claims]
   Evictor:
   - {resources: [pods/eviction, events], verbs: [create]}
   GPUShare:
