@@ -86,7 +86,10 @@ class Coscheduling(Plugin):
             sizes = {_size(key, mark[key]) for mark in marks for key in _SIZE_KEYS if key in mark}
             size = _agreed("size", sizes) or (group and max(group.size, 1))
             if not size:
-                raise BadInput(f"there is no PodGroup {form.name(pod)} ({form.kind.group})")
+                raise BadInput(
+                    f"there is no PodGroup {form.name(pod)} ({form.kind.group}), "
+                    "and no member has a min-available"
+                )
             topologies = {mark[TOPOLOGY].strip() for mark in marks if TOPOLOGY in mark}
             if group and TOPOLOGY in group.annotations:
                 topologies.add(group.annotations[TOPOLOGY].strip())
@@ -101,7 +104,7 @@ class Coscheduling(Plugin):
 
 
 def _size(key: str, text: str) -> int:
-    if not re.fullmatch(r"\+?0*[1-9][0-9]{0,8}", text.strip()):
+    if not re.fullmatch(r"\+?0{0,9}[1-9][0-9]{0,8}", text.strip()):
         raise BadInput(f"{key} must be a whole number above 0, not {text[:63]!r}")
     return int(text)
 

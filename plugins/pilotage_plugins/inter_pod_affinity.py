@@ -83,12 +83,12 @@ class InterPodAffinity(Plugin):
             )
         for term in apart:
             query = self._query(term)
-            crowded = self._in_domain(self.cluster.count_pods(query), term, nodes) > 0
+            crowded = self._in_domain(self.cluster.count_pods(query), term, nodes)
             text = "node(s) didn't match pod anti-affinity rules"
             yield Rejection(left & crowded, text, detail=partial(self._avoided, query, term))
             left = left & ~crowded
         for held in repellers:
-            repelled = self._in_domain(self._held.column(held), held.term, nodes) > 0
+            repelled = self._in_domain(self._held.column(held), held.term, nodes)
             text = "node(s) didn't satisfy existing pods anti-affinity rules"
             yield Rejection(left & repelled, text, detail=partial(self._repeller, held))
             left = left & ~repelled
@@ -170,11 +170,12 @@ class InterPodAffinity(Plugin):
             # The first of a group that keeps to itself may start anywhere.
             fits = [nodes.pick(codes) > 0 for codes in columns]
         else:
-            fits = [self._in_domain(pods, term, nodes) > 0 for term in terms]
+            fits = [self._in_domain(pods, term, nodes) for term in terms]
         return reduce(np.logical_and, fits)
 
-    def _in_domain(self, column: Ints, term: PodTerm, nodes: Nodes) -> Ints:
-        return self._by_domain(column, term.topology_key, nodes)
+    def _in_domain(self, column: Ints, term: PodTerm, nodes: Nodes) -> Mask:
+        """The nodes whose domain has any of the pods that the column counts."""
+        return self._by_domain(column, term.topology_key, nodes) > 0
 
     def _by_domain(self, column: Ints, key: str, nodes: Nodes) -> Ints:
         groups = self.cluster.label(key)
