@@ -225,3 +225,14 @@ def test_a_pod_group_whose_definition_is_installed_later(plane, stack, mode):
     settled(server)
     plane.delete(definition)
     wait_for(lambda: plane.get(definition) is None, "the definition to go")
+
+
+def test_members_that_were_rejected_before_a_restart_are_woken(plane, stack):
+    plane.create(node("a", gpu=3))
+    server, members = stack("decide"), gang("job", 3, gpu=1)
+    plane.create(*members[:2])
+    plane.wait_message("is waiting for members: 2 of 3 exist", count=2)
+    server.restart()
+    plane.create(members[2])
+    plane.wait_bound(3)
+    settled(server)

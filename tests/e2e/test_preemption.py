@@ -113,3 +113,23 @@ def test_a_held_member_loses_its_claim_and_not_its_life(plane, stack, mode):
     assert plane.wait_bound(1) == {"urgent": "a"}
     assert sorted(plane.pods()) == ["job-0", "job-1", "urgent"]
     wait_for(lambda: server.metric("claims") == 0)
+
+
+def test_a_pod_preempts_as_soon_as_the_budget_allows(plane, stack):
+    db = running(pod("db", gpu=1, node="a", labels={"app": "db"}))
+    plane.create(node("a", gpu=1), budget("db", {"app": "db"}, allowed=0), db)
+    stack("decide", ["PreemptionGuard"])
+    plane.create(pod("urgent", gpu=1, **HIGH))
+    plane.wait_message("no candidate node for preemption", "urgent")
+    plane.delete(budget("db", {"app": "db"}, allowed=0))
+    assert plane.wait_bound(1, "urgent") == plane.bound() == {"urgent": "a"}
+
+
+def test_a_gang_preempts_when_its_last_member_needs_no_victim(plane, stack):
+    plane.create(node("a", gpu=1), running(pod("low", gpu=1, node="a")))
+    stack("decide")
+    worker, launcher = gang("job", 2, gpu=1, **HIGH)[0], gang("job", 2, **HIGH)[1]
+    plane.create(worker)
+    plane.wait_message("no candidate node for preemption", "job-0")
+    plane.create(launcher)
+    assert plane.wait_bound(2, "job") == plane.bound()

@@ -54,6 +54,8 @@ class Background:
         if self.listeners:
             engine.cluster.observers.append(self._observe)
             engine.waiting.on_evicted = lambda victim: self._tell(PodPreempted(victim))
+        if engine.api.live and engine.policy.mode != "shadow":
+            engine.waiting.inherit()
         for listener in self.listeners:
             self._tasks.start(listener.run())
         for plugin, hook in refreshers(engine):

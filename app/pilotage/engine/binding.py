@@ -4,10 +4,13 @@ import asyncio
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from pilotage.engine.attempts import Attempts
 from pilotage.engine.errors import AttemptError, PluginError
+from pilotage.engine.gang_trades import trade
 from pilotage.engine.gangs import Gangs, Plan
+from pilotage.engine.hooks import Hook
 from pilotage.engine.judge import Judge
 from pilotage.engine.ledger import Claim, End, State
 from pilotage.engine.reservations import Reservations
@@ -22,6 +25,8 @@ HOOK_SECONDS = 120.0
 # How long a sent bind waits for the watch before its pod is read, and how long after a failed read.
 CONFIRM_SECONDS = 30.0
 RETRY_SECONDS = 1.0
+
+_GIVEN_UP = "kube-scheduler stopped waiting for the bind"
 
 
 class Binder:
@@ -45,7 +50,7 @@ class Binder:
             return
         claim = self._claim(pod, node_name)
         if hung_up:
-            hung_up.add_done_callback(lambda done: None if done.cancelled() else self._drop(claim))
+            hung_up.add_done_callback(partial(self._hang_up, claim))
         try:
             annotations = await self._prepare(pod, claim)
             if claim.sent:
@@ -55,7 +60,10 @@ class Binder:
                 self._ledger.release(claim, why=str(error))
             raise
         except BaseException:
-            self._drop(claim)
+            if claim.sent:
+                self._confirm_in(CONFIRM_SECONDS, claim)
+            else:
+                self._ledger.release(claim, why=_GIVEN_UP)
             raise
         if self._judge.pipeline(pod).hooks("post_bind"):
             self._tasks.start(self._post_bind(claim.pod))
@@ -80,10 +88,7 @@ class Binder:
         elif cached and uid in ("", cached.uid):
             pod = cached
         else:
-            try:
-                pod = await self._api.read(POD, key)
-            except ApiError as error:
-                raise AttemptError(f"pod {key} cannot be read: {error}") from None
+            pod = await self._read(key)
         if pod is None:
             raise AttemptError(f"pod {key} does not exist")
         if uid not in ("", pod.uid):
@@ -91,6 +96,15 @@ class Binder:
         if not (pod.pending or pod.node_name):
             raise AttemptError(f"pod {key} is being deleted, or has finished")
         return pod
+
+    async def _read(self, key: str) -> Pod | None:
+        try:
+            pod = await self._api.read(POD, key)
+        except ApiError as error:
+            raise AttemptError(f"pod {key} cannot be read: {error}") from None
+        # The watch may have overtaken the read.
+        cached = self._cluster.pods.get(key)
+        return cached if pod and cached and cached.uid == pod.uid and not cached.pending else pod
 
     def _claim(self, pod: Pod, node_name: str) -> Claim:
         """All in one step, so that nothing changes between the check and the claim."""
@@ -110,6 +124,8 @@ class Binder:
             if held := self._ledger.claims.get(pod.uid):
                 self._ledger.release(held, why=str(error))
             raise
+        # If the gang's plan ends while this member waits for a permit, the claim must end too.
+        self._gangs.join(claim)
         claim.state, claim.expires = State.BINDING, math.inf
         return claim
 
@@ -123,14 +139,12 @@ class Binder:
             if node and domain and node.labels.get(domain.key) != domain.value:
                 raise AttemptError(f"node {node_name} is outside the gang's {domain.key}")
             if node and course.node not in ("", node_name):
-                self._gangs.swap(pod, self._cluster.only(node))
+                trade(self._judge, roster, pod, self._cluster.only(node))
 
     def _recheck(self, pod: Pod, node_name: str) -> Pod:
-        stranger = (
-            None if node_name in self._cluster.nodes else self._attempts.strangers.get(node_name)
-        )
+        stranger = self._attempts.strangers.get(node_name)
         with self._judge.view(pod):
-            if stranger:
+            if stranger and node_name not in self._cluster.nodes:
                 self._cluster.set_node(node_name, stranger[0])
             if (node := self._cluster.nodes.get(node_name)) is None:
                 raise AttemptError(f"node {node_name} is unknown to Pilotage")
@@ -149,15 +163,11 @@ class Binder:
             async with asyncio.timeout(None) as scope:
                 with _interrupting(claim, scope):
                     for hook in pipeline.hooks("permit"):
-                        _heed(
-                            hook.plugin, await hook.wait(PERMIT_SECONDS, placed, placed.node_name)
-                        )
+                        await _ask(hook, PERMIT_SECONDS, placed)
                     if not claim.end and (plan := self._gangs.join(claim)):
                         await self._gather(plan)
                     for hook in pipeline.hooks("pre_bind"):
-                        added = _heed(
-                            hook.plugin, await hook.wait(HOOK_SECONDS, placed, placed.node_name)
-                        )
+                        added = await _ask(hook, HOOK_SECONDS, placed)
                         annotations.update(added if isinstance(added, Mapping) else {})
                     await self._slots.acquire()
                     claim.sent = not claim.end
@@ -180,8 +190,12 @@ class Binder:
             return_exceptions=True,
         )
         for pod, answer in zip(members, answers, strict=True):
+            if not isinstance(answer, ApiError):
+                continue
+            if answer.status == 404:
+                self._gangs.forget(pod)
             # An admission webhook that cannot do dry runs answers 400, which says nothing.
-            if isinstance(answer, ApiError) and answer.status != 400:
+            if answer.status != 400:
                 self._gangs.cancel(plan, f"member {pod.name} cannot be bound: {answer}")
         if len(plan.arrived) >= plan.needed:
             self._gangs.open(plan)
@@ -191,10 +205,7 @@ class Binder:
         try:
             try:
                 for hook in self._judge.pipeline(pod).hooks("bind"):
-                    if (
-                        _heed(hook.plugin, await hook.wait(HOOK_SECONDS, claim.pod, node_name))
-                        is True
-                    ):
+                    if await _ask(hook, HOOK_SECONDS, claim.pod) is True:
                         break
                 else:
                     await self._api.bind(pod, node_name, annotations)
@@ -204,17 +215,17 @@ class Binder:
             if error.definite or not await self._confirm(claim):
                 raise AttemptError(f"binding {pod.key} to {node_name} failed: {error}") from None
         if not claim.end:
-            self._unconfirmed[claim] = self._judge.now() + CONFIRM_SECONDS
+            self._confirm_in(CONFIRM_SECONDS, claim)
 
     async def _confirm(self, claim: Claim) -> bool:
         """Read the pod to learn what became of a bind. The claim stays while that is unknown."""
         try:
             pod = await self._api.read(POD, claim.pod.key)
         except ApiError:
-            self._unconfirmed[claim] = self._judge.now() + RETRY_SECONDS
+            self._confirm_in(RETRY_SECONDS, claim)
             return claim.end is End.BOUND
         if pod and (pod.uid, pod.node_name) == (claim.pod.uid, claim.pod.node_name):
-            self._unconfirmed[claim] = self._judge.now() + CONFIRM_SECONDS
+            self._confirm_in(CONFIRM_SECONDS, claim)
             return True
         self._ledger.release(claim, End.FAILED if pod and pod.uid == claim.pod.uid else End.DELETED)
         return False
@@ -224,11 +235,13 @@ class Binder:
             with suppress(PluginError):
                 await hook.wait(HOOK_SECONDS, pod, pod.node_name)
 
-    def _drop(self, claim: Claim) -> None:
-        if claim.sent:
-            self._unconfirmed.setdefault(claim, self._judge.now() + CONFIRM_SECONDS)
-        else:
-            self._ledger.release(claim, why="kube-scheduler stopped waiting for the bind")
+    def _confirm_in(self, seconds: float, claim: Claim) -> None:
+        self._unconfirmed[claim] = self._judge.now() + seconds
+
+    def _hang_up(self, claim: Claim, hung_up: asyncio.Future[object]) -> None:
+        """A Binding that is on its way is settled by its answer, whether or not anyone listens."""
+        if not (hung_up.cancelled() or claim.sent):
+            self._ledger.release(claim, why=_GIVEN_UP)
 
 
 @contextmanager
@@ -243,7 +256,8 @@ def _interrupting(claim: Claim, scope: asyncio.Timeout) -> Iterator[None]:
         claim.on_end.remove(interrupt)
 
 
-def _heed(plugin: str, answer: object) -> object:
+async def _ask(hook: Hook, seconds: float, placed: Pod) -> object:
+    answer = await hook.wait(seconds, placed, placed.node_name)
     if isinstance(answer, Reject):
-        raise AttemptError(f"{plugin} refused the bind: {answer.text}")
+        raise AttemptError(f"{hook.plugin} refused the bind: {answer.text}")
     return answer

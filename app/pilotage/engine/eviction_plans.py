@@ -21,7 +21,11 @@ UNRECORDED_SECONDS = 120.0
 
 @dataclass(eq=False)
 class EvictionPlan:
-    """`key` names the gang, or is the pod's UID. `named` are the victims that were handed out."""
+    """`key` names the gang, or is the pod's UID. `named` are the victims that were handed out.
+
+    `evicted` is set if a plugin carries the plan out, `offered` once kube-scheduler has offered its
+    node, and `recalled` once its members were brought back for their parts of it.
+    """
 
     key: str
     placed: list[Pod]
@@ -31,6 +35,7 @@ class EvictionPlan:
     named: set[str] = field(default_factory=set)
     evicted: bool = False
     offered: bool = False
+    recalled: bool = False
 
 
 class EvictionPlans:
@@ -77,6 +82,11 @@ class EvictionPlans:
         """Whether a victim has been told to go, and is still there."""
         present = filter(None, (self._cluster.placed.get(each.uid) for each in plan.victims))
         return any(plan.evicted or victim.terminating for victim in present)
+
+    def unnamed(self, plan: EvictionPlan) -> list[Pod]:
+        """The victims that are still there, and still to be handed out."""
+        present = (each for each in plan.victims if each.uid in self._cluster.placed)
+        return [each for each in present if each.uid not in plan.named]
 
     def leaving(self, key: str) -> list[Pod]:
         """Victims that their budgets do not show yet, but for those of this key's idle plan."""

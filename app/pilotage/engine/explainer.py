@@ -10,7 +10,7 @@ from pilotage.cluster import Mask
 from pilotage.engine.engine import Engine
 from pilotage.engine.errors import PluginError
 from pilotage.engine.explanation import Explanation, ProvenFix
-from pilotage.engine.gangs import Course
+from pilotage.engine.gangs import Course, Draft
 from pilotage.engine.judge import Choice
 from pilotage.engine.results import Verdicts
 from pilotage.engine.rosters import Roster
@@ -54,7 +54,7 @@ class Explainer:
             yield explanation
 
     def _choose(self, pod: Pod) -> Choice:
-        nodes, roster = self._cluster.all_nodes(), self._gangs.rosters.by_member.get(pod.uid)
+        nodes, roster = self._cluster.all_nodes(), self._gangs.rosters.would_join(pod)
         course = self._course(roster, pod) if roster else Course()
         if isinstance(course, Course):
             return self._judge.choose(
@@ -68,9 +68,9 @@ class Explainer:
         if roster.key in self._gangs.plans:
             return self._gangs.course(roster, pod)
         found = self._gangs.assess(roster, pod)
-        if isinstance(found, Course | Reject):
+        if not isinstance(found, Draft):
             return found
-        _, layout = found
+        layout = found.layout
         node = next((each.node_name for each in layout.placed if each.uid == pod.uid), "")
         return Course(layout.domain, node)
 

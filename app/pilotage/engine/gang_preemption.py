@@ -1,19 +1,20 @@
 """Choosing victims for a whole gang."""
 
 from pilotage.cluster import NodeInfo, Nodes
+from pilotage.engine.eviction_plans import EvictionPlan
 from pilotage.engine.gang_layout import Planner, same_shape
 from pilotage.engine.judge import Judge
-from pilotage.engine.rosters import Roster, Standing
+from pilotage.engine.rosters import Standing
 from pilotage.engine.victims import Proposal, Search
 from pilotage.model import Pod
 
 
 def propose_for_gang(
-    judge: Judge, search: Search, roster: Roster, standing: Standing
+    judge: Judge, search: Search, standing: Standing, among: Nodes
 ) -> Proposal | None:
     """Victims that let the whole gang start, if it needs any. Call it inside `Judge.view`."""
-    planner, proposals = Planner(judge, roster, standing), []
-    for domain, nodes in planner.domains():
+    planner, proposals = Planner(judge, standing), []
+    for domain, nodes in planner.domains(among):
         search.taken = []
         with judge.cluster.trial():
             layout = planner.fill(domain, nodes, make_room=_RoomMaker(judge, search))
@@ -26,6 +27,23 @@ def propose_for_gang(
         if search.out_of_time:
             break
     return min(proposals, key=lambda each: each.cost, default=None)
+
+
+def still_fits(judge: Judge, plan: EvictionPlan) -> bool:
+    """Whether every member still has its place, and would fit there once the victims are gone."""
+    members = plan.placed
+    if any(each.uid not in judge.ledger.claims for each in members):
+        return False
+    with judge.view(min(members, key=lambda each: each.priority)):
+        for victim in plan.victims:
+            judge.cluster.lift(victim.uid)
+        for member in members:
+            judge.cluster.place(member)
+        nodes = judge.cluster.nodes
+        return all(
+            (node := nodes.get(member.node_name)) and _fits_again(judge, member, node)
+            for member in members
+        )
 
 
 def _reprieve(judge: Judge, search: Search, placed: list[Pod]) -> None:

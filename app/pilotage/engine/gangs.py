@@ -1,23 +1,22 @@
 """Gangs: planned whole, held until enough members have arrived, and released together."""
 
 import asyncio
-import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pilotage.cluster import Nodes
+from pilotage.engine.cool_downs import CoolDowns
 from pilotage.engine.errors import PluginError
-from pilotage.engine.gang_layout import Layout, Planner, same_shape
+from pilotage.engine.gang_layout import Layout, Planner
+from pilotage.engine.gang_trades import trade
 from pilotage.engine.judge import Choice, Domain, Judge
 from pilotage.engine.ledger import Claim, End, State
+from pilotage.engine.pacing import Refusals
 from pilotage.engine.results import Verdicts
 from pilotage.engine.rosters import Roster, Rosters, Standing
 from pilotage.framework import Reject
 from pilotage.model import Pod
-
-FIRST_COOL_DOWN = 3.0
-LONGEST_COOL_DOWN = 60.0
 
 
 @dataclass(eq=False)
@@ -28,7 +27,7 @@ class Plan:
     needed: int
     domain: Domain | None
     deadline: float
-    members: set[str]
+    members: set[str] = field(default_factory=set)
     arrived: dict[str, Claim] = field(default_factory=dict)
     opened: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -40,56 +39,59 @@ class Course(NamedTuple):
     node: str = ""
 
 
-class _Setback(NamedTuple):
-    until: float
-    seconds: float
-    why: str
+class Draft(NamedTuple):
+    """A plan that is not claimed yet."""
+
+    standing: Standing
+    layout: Layout
 
 
 class Gangs:
     def __init__(self, judge: Judge) -> None:
         self.rosters = Rosters(judge)
         self.plans: dict[str, Plan] = {}
+        self.cool_downs = CoolDowns(judge)
         self._judge, self._ledger = judge, judge.ledger
         self._plan_of: dict[str, Plan] = {}
-        self._setbacks: dict[str, _Setback] = {}
-        self._refusals: dict[str, tuple[int, Reject]] = {}
+        self._refusals = Refusals(judge)
+        # The gangs that may be partly bound.
         self._unfinished: set[str] = set()
         self._ledger.observers.append(self._claim_ended)
 
     def plan_of(self, pod: Pod) -> Plan | None:
         return self._plan_of.get(pod.uid)
 
-    def cooling(self, roster: Roster) -> str:
-        """Why the gang may not try again yet, if it may not."""
-        setback = self._setbacks.get(roster.key)
-        return setback.why if setback and setback.until > self._judge.now() else ""
-
     def choose(self, roster: Roster, pod: Pod, nodes: Nodes) -> Choice:
         """Choose among the offered nodes for a member. The first to ask plans the whole gang."""
+        roster.brought.add(pod.uid)
         course = self.course(roster, pod)
         if isinstance(course, Reject):
             verdicts = Verdicts(nodes)
             verdicts.reject_all(roster.hook.plugin, course)
             return Choice(verdicts)
-        planned = self._judge.cluster.nodes.get(course.node)
-        if planned and planned.row not in nodes.rows and (node := self.swap(pod, nodes)):
-            course = course._replace(node=node)
-        return self._judge.choose(pod, nodes, course.domain, prefer=course.node)
+        domain, node_name = course
+        planned = self._judge.cluster.nodes.get(node_name)
+        if planned and planned.row not in nodes.rows:
+            node_name = trade(self._judge, roster, pod, nodes) or node_name
+        return self._judge.choose(pod, nodes, domain, prefer=node_name)
 
     def course(self, roster: Roster, pod: Pod) -> Course | Reject:
+        """If the gang has no plan and can start, this makes one."""
         if (plan := self.plans.get(roster.key)) is None:
-            epoch, refusal = self._refusals.get(roster.key, (-1, None))
-            found = refusal if refusal and epoch == self._judge.epoch else self.assess(roster, pod)
+            if refusal := self._refusals.find(roster.key, pod.uid):
+                return refusal
+            started, found = self._judge.now(), self.assess(roster, pod)
             if isinstance(found, Reject):
-                self._refusals[roster.key] = self._judge.epoch, found
-            if isinstance(found, Reject | Course):
+                self._refusals.note(roster.key, found, pod.uid, started)
                 return found
-            plan = self._commit(roster, *found)
+            self._refusals.drop(roster.key)
+            if isinstance(found, Course):
+                return found
+            plan = self._commit(roster, found)
         claim = self._ledger.claims.get(pod.uid)
         return Course(plan.domain, claim.pod.node_name if claim else "")
 
-    def assess(self, roster: Roster, pod: Pod) -> Course | Reject | tuple[Standing, Layout]:
+    def assess(self, roster: Roster, pod: Pod) -> Course | Reject | Draft:
         """What would become of a gang that has no plan. Nothing is claimed."""
         standing = self.rosters.standing(roster, pod)
         if isinstance(standing, Reject):
@@ -100,46 +102,16 @@ class Gangs:
         if waiting < standing.needed:
             text = f"gang {roster.key} is waiting for members: {waiting} of {size} exist"
             return Reject(text, unresolvable=True)
-        if why := self.cooling(roster):
+        if why := self.cool_downs.why(roster.key):
             return Reject(f"gang {roster.key} is cooling down: {why}", unresolvable=True)
-        with self._judge.view(pod):
-            layout = Planner(self._judge, roster, standing).best()
+        with self._judge.view(standing.weakest):
+            layout = Planner(self._judge, standing).best()
         if len(layout.placed) >= standing.needed:
-            return standing, layout
+            return Draft(standing, layout)
         fitting = size - standing.needed + len(layout.placed)
         where = f" in one {standing.gang.topology}" if standing.gang.topology else ""
         text = f"gang {roster.key}: {fitting} of {size} members fit{where}, and the next does not"
         return Reject(f"{text}: {layout.obstacle}", detail=layout.detail)
-
-    def swap(self, pod: Pod, nodes: Nodes) -> str:
-        """Trade places with a like member that is due on one of these nodes, and name that node."""
-        own, roster = self._ledger.soft.get(pod.uid), self.rosters.by_member.get(pod.uid)
-        cluster, rows = self._judge.cluster, set(nodes.rows.tolist())
-        if not own or not roster or not (here := cluster.nodes.get(own.pod.node_name)):
-            return ""
-        for uid, peer in roster.members.items():
-            theirs = self._ledger.soft.get(uid)
-            there = theirs and cluster.nodes.get(theirs.pod.node_name)
-            if (
-                theirs
-                and there
-                and there.row in rows
-                and there is not here
-                and same_shape(pod, peer)
-            ):
-                traded = []
-                with self._judge.view(pod):
-                    cluster.lift(uid)
-                    for member, node in ((pod, there), (peer, here)):
-                        # Victims are still in the way of a nominated member, on either node.
-                        if own.state is State.NOMINATED or self._judge.fits(member, node):
-                            traded.append(self._judge.pipeline(member).assign(member, node))
-                            cluster.place(traded[-1])
-                if len(traded) == 2:
-                    for placed, claim in zip(traded, (own, theirs), strict=True):
-                        self._ledger.make(placed, claim.state, claim.expires)
-                    return there.name
-        return ""
 
     def join(self, claim: Claim) -> Plan | None:
         """Count a member's claim towards its gang's plan, if the gang has yet to start."""
@@ -155,61 +127,60 @@ class Gangs:
     def open(self, plan: Plan) -> None:
         """Let the members that have arrived be bound. Any others keep their planned places."""
         if self._close(plan):
-            self._setbacks.pop(plan.roster.key, None)
-            for uid in plan.members & self._ledger.soft.keys():
-                self._ledger.soft[uid].expires = plan.deadline
+            self.cool_downs.forgive(plan.roster.key)
             plan.opened.set()
 
     def cancel(self, plan: Plan, why: str, *, cool_down: bool = True) -> None:
         if not self._close(plan):
             return
         if cool_down:
-            last = self._setbacks.get(plan.roster.key)
-            seconds = min(last.seconds * 2, LONGEST_COOL_DOWN) if last else FIRST_COOL_DOWN
-            self._setbacks[plan.roster.key] = _Setback(self._judge.now() + seconds, seconds, why)
+            self.cool_downs.start(plan.roster.key, why)
         for uid in plan.members:
             if claim := self._ledger.claims.get(uid):
                 self._ledger.release(claim, why=f"gang {plan.roster.key} was released: {why}")
+
+    def forget(self, pod: Pod) -> None:
+        """The API server has no such pod. If its call came after its deletion, no event will."""
+        if (claim := self._ledger.claims.get(pod.uid)) and not claim.sent:
+            self._ledger.release(claim, End.DELETED)
+        self.rosters.forget(pod.uid)
 
     def resume(self, *, search: bool = False) -> None:
         """Plan the rest of each partly bound gang, ahead of whoever else wants the room."""
         if search:
             self._unfinished = {key for key, each in self.rosters.by_key.items() if each.running}
         for key in self._unfinished - self.plans.keys():
-            roster, course = self.rosters.by_key.get(key), None
-            claims = self._ledger.claims
-            pod = roster and next(
-                (m for m in roster.members.values() if m.pending and m.uid not in claims), None
-            )
-            if roster and pod and pod.spec.scheduler_name in self._judge.served:
-                with suppress(PluginError):
-                    standing = self.rosters.standing(roster, pod)
-                    if isinstance(standing, Standing) and standing.placed:
-                        course = self.course(roster, pod)
-            if not isinstance(course, Reject) and key not in self.plans:
+            if not (self._refusals.find(key) or self._plan_remainder(key)):
                 self._unfinished.discard(key)
 
     def tick(self, now: float) -> None:
         for plan in [each for each in self.plans.values() if each.deadline <= now]:
             self.cancel(plan, f"only {len(plan.arrived)} of {plan.needed} members arrived in time")
-        for key, setback in list(self._setbacks.items()):
-            if key not in self.rosters.by_key:
-                del self._setbacks[key]
-            elif 0 < setback.until <= now:
-                self._setbacks[key] = setback._replace(until=0)
-                self._judge.changed()
-        epoch = self._judge.epoch
-        self._refusals = {key: each for key, each in self._refusals.items() if each[0] == epoch}
+        self.cool_downs.tick(now, self.rosters.by_key)
+        self._refusals.expire()
         self._unfinished &= self.rosters.by_key.keys()
         self.rosters.expire(now)
 
-    def _commit(self, roster: Roster, standing: Standing, layout: Layout) -> Plan:
+    def _plan_remainder(self, key: str) -> bool:
+        """Returns whether the gang has a remainder, whether or not it fits."""
+        if (roster := self.rosters.by_key.get(key)) is None:
+            return False
+        pending = (each for each in roster.members.values() if each.pending)
+        pod = next((each for each in pending if each.uid not in self._ledger.claims), None)
+        if pod and pod.spec.scheduler_name in self._judge.served:
+            with suppress(PluginError):
+                standing = self.rosters.standing(roster, pod)
+                if isinstance(standing, Standing) and standing.placed:
+                    return isinstance(self.course(roster, pod), Reject) or key in self.plans
+        return False
+
+    def _commit(self, roster: Roster, draft: Draft) -> Plan:
+        standing, layout = draft
         deadline = self._judge.now() + standing.gang.timeout_seconds
-        plan = self.plans[roster.key] = Plan(
-            roster, standing.needed, layout.domain, deadline, set()
-        )
-        for placed in layout.placed:
-            self.join(self._judge.claim(placed, State.PLANNED, math.inf))
+        plan = self.plans[roster.key] = Plan(roster, standing.needed, layout.domain, deadline)
+        # A claim may displace lower ones, so the lower members of this gang are claimed last.
+        for placed in sorted(layout.placed, key=lambda each: -each.priority):
+            self.join(self._judge.claim(placed, State.PLANNED, deadline))
         return plan
 
     def _close(self, plan: Plan) -> bool:

@@ -18,11 +18,15 @@ MAX_TIMEOUT_SECONDS = 600.0
 
 @dataclass(eq=False)
 class Roster:
-    """`key` is `namespace/name`. `hook` is the `gang` method of the plugin that named it."""
+    """`key` is `namespace/name`. `hook` is the `gang` method of the plugin that named it.
+
+    `brought` are the members that kube-scheduler's own filters have let through to /filter.
+    """
 
     key: str
     hook: Hook
     members: dict[str, Pod] = field(default_factory=dict)
+    brought: set[str] = field(default_factory=set)
     running: set[str] = field(default_factory=set)
     most_running: int = 0
 
@@ -31,11 +35,17 @@ class Roster:
 class Standing:
     """`needed` of the `waiting` members must start together. At 0, each is placed singly."""
 
+    roster: Roster
     gang: Gang
     placed: list[Pod]
     waiting: list[Pod]
     needed: int
     domain: Domain | None
+
+    @property
+    def weakest(self) -> Pod:
+        """The gang can count only on the room that this member may take."""
+        return min(self.waiting, key=lambda each: each.priority)
 
 
 class Rosters:
@@ -56,6 +66,16 @@ class Rosters:
                 if before != pod:
                     self._judge.changed()
         return roster
+
+    def would_join(self, pod: Pod) -> Roster | None:
+        """The gang that a pod names, which may have no members. The pod is not enrolled."""
+        pipeline = self._judge.pipeline(pod)
+        for hook in pipeline.hooks("gang"):
+            name = pipeline.all_hooks[hook.plugin, "gang_name"](pod)
+            if name and name is not SKIP:
+                key = f"{pod.namespace}/{name}"
+                return self.by_key.get(key) or Roster(key, hook)
+        return None
 
     def standing(self, roster: Roster, pod: Pod) -> Standing | Reject | None:
         """Where the gang stands for one of its pending members. `None` if its plugin is skipped."""
@@ -84,7 +104,7 @@ class Rosters:
         needed = max(gang.size - started, 0)
         if started and (len(waiting) < needed or self._replaces(roster, gang, pod, placed)):
             needed = 0
-        return Standing(gang, placed, waiting, needed, self._domain(roster, gang, placed))
+        return Standing(roster, gang, placed, waiting, needed, self._domain(roster, gang, placed))
 
     def forget(self, uid: str) -> None:
         """Drop a member that is known by hearsay alone."""
@@ -108,11 +128,9 @@ class Rosters:
         values = Counter(
             node.labels[gang.topology] for node in nodes if gang.topology in node.labels
         )
-        return (
-            Domain(roster.hook.plugin, gang.topology, values.most_common(1)[0][0])
-            if values
-            else None
-        )
+        if not values:
+            return None
+        return Domain(roster.hook.plugin, gang.topology, values.most_common(1)[0][0])
 
     def _observe(self, kind: Kind[Any], old: Pod | None, new: Pod | None) -> None:
         if kind is not POD:
@@ -127,18 +145,12 @@ class Rosters:
             self._strike(new.uid)  # Its own attempts will meet the same error, and report it.
 
     def _file(self, pod: Pod) -> Roster | None:
-        pipeline, key, found = self._judge.pipeline(pod), "", None
-        for hook in pipeline.hooks("gang"):
-            name = pipeline.all_hooks[hook.plugin, "gang_name"](pod)
-            if name and name is not SKIP:
-                key, found = f"{pod.namespace}/{name}", hook
-                break
-        if (earlier := self.by_member.get(pod.uid)) and earlier.key != key:
+        roster = self.would_join(pod)
+        if self.by_member.get(pod.uid, roster) is not roster:
             self._strike(pod.uid)
-        if found is None:
+        if roster is None:
             return None
-        if (roster := self.by_key.get(key)) is None:
-            roster = self.by_key[key] = Roster(key, found)
+        self.by_key[roster.key] = roster
         self.by_member[pod.uid], roster.members[pod.uid] = roster, pod
         _count(roster, pod.uid, bool(pod.node_name) and not (pod.terminating or pod.finished))
         return roster
@@ -147,6 +159,7 @@ class Rosters:
         self._hearsay.pop(uid, None)
         if roster := self.by_member.pop(uid, None):
             del roster.members[uid]
+            roster.brought.discard(uid)
             _count(roster, uid, running=False)
             if not roster.members:
                 del self.by_key[roster.key]

@@ -5,10 +5,9 @@ kube-scheduler cannot know when our reasons end, and would leave such a pod for 
 
 import asyncio
 import math
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -19,13 +18,15 @@ from pilotage.engine.errors import PluginError
 from pilotage.engine.gangs import Gangs
 from pilotage.engine.judge import Choice, Judge
 from pilotage.engine.ledger import State
+from pilotage.engine.nudges import Nudges
+from pilotage.engine.pacing import Searches
 from pilotage.engine.preemption import Preemption
+from pilotage.engine.recalls import Recalls
 from pilotage.engine.room import Room
 from pilotage.engine.tasks import Tasks
 from pilotage.framework import Api, ApiError
-from pilotage.model import POD, Json, Pod
+from pilotage.model import Pod
 
-WOKEN_AT = "pilotage/woken-at"
 # Let kube-scheduler write its own verdict first, which would undo ours. It may also preempt.
 SETTLE_SECONDS = 0.1
 PREEMPT_AFTER_SECONDS = 0.5
@@ -45,6 +46,8 @@ log = structlog.get_logger()
 class Waiter:
     """`tried` are the nodes that the pod was steered to, and that were then not offered.
 
+    An `inherited` pod was rejected before Pilotage started, perhaps by kube-scheduler itself.
+
     kube-scheduler 1.34 looks for victims on the nodes that we reject, finds that it needs none,
     and lists those nodes in the pod's condition in random order. Each new order wakes the pod.
     Once a pod `spins` like that, its nodes are reported as unresolvable, which ends the loop.
@@ -57,6 +60,7 @@ class Waiter:
     judged: int = -1
     steers: int = 0
     spins: bool = False
+    inherited: bool = False
     tried: set[str] = field(default_factory=set)
 
 
@@ -65,10 +69,22 @@ class Waiting:
         self, judge: Judge, gangs: Gangs, preemption: Preemption, api: Api, tasks: Tasks
     ) -> None:
         self.by_uid: dict[str, Waiter] = {}
-        self.nudges: Counter[str] = Counter()
         self.on_evicted: Callable[[Pod], None] = lambda _: None
         self._judge, self._cluster = judge, judge.cluster
         self._gangs, self._preemption, self._api, self._tasks = gangs, preemption, api, tasks
+        self._nudges, self._searches = Nudges(api, judge.now), Searches(judge.now)
+        self._recalls = Recalls(judge, preemption, self._searches, self._nudges, tasks)
+        self.nudges = self._nudges.counts
+
+    def inherit(self) -> None:
+        """Take on the pods that wait already. An earlier Pilotage may have owed them a wake-up."""
+        everywhere, now = self._cluster.all_nodes().rows, self._judge.now()
+        for pod in self._cluster.pods.values():
+            ours = pod.spec.scheduler_name in self._judge.served
+            if ours and pod.failure and pod.pending and not pod.spec.gates:
+                self.by_uid.setdefault(pod.uid, Waiter(pod, everywhere, now, inherited=True))
+            if len(self.by_uid) == MAX_WAITING:
+                return
 
     def add(self, pod: Pod, offered: Nodes) -> None:
         waiter = self.by_uid.setdefault(pod.uid, Waiter(pod, offered.rows))
@@ -84,80 +100,102 @@ class Waiting:
                 waiter.tried.discard(node.name)
             else:
                 waiter.tried.add(node.name)
-        waiter.pod, waiter.offered = pod, offered.rows
+        waiter.pod, waiter.offered, waiter.inherited = pod, offered.rows, False
         waiter.spins |= "expected at least one victim pod" in pod.failure
         waiter.rejected, waiter.due, waiter.judged = now, now + SETTLE_SECONDS, -1
 
     def can_go_without_victims(self, pod: Pod) -> bool:
         """Whether a pod that was just rejected is about to be woken, or steered to a free node."""
         waiter = self.by_uid.get(pod.uid)
-        if not waiter or self._judge.now() > waiter.rejected + RETRY_SECONDS:
+        if not waiter or waiter.inherited or self._judge.now() > waiter.rejected + RETRY_SECONDS:
             return False
-        if self._gangs.plan_of(pod):
-            return True
-        return pod.uid not in self._gangs.rosters.by_member and bool(
-            self._choose(waiter, self._reach(waiter)).placed
-        )
+        return bool(self._gangs.plan_of(pod) or self._choose(waiter, self._reach(waiter)).placed)
 
     def expire(self, now: float) -> None:
-        for uid in [
-            uid for uid, each in self.by_uid.items() if each.rejected + FORGET_SECONDS < now
-        ]:
-            del self.by_uid[uid]
+        for waiter in [w for w in self.by_uid.values() if w.rejected + FORGET_SECONDS < now]:
+            del self.by_uid[waiter.pod.uid]
+        self._recalls.expire(now)
 
     async def review(self) -> None:
         """Judge again each pod for which something has changed, in a fifth of the loop's time."""
         resumed = perf_counter()
         for waiter in sorted(self.by_uid.values(), key=lambda each: -each.pod.priority):
-            current = self.by_uid.get(waiter.pod.uid) is waiter
-            if current and waiter.due <= self._judge.now() and waiter.judged != self._judge.epoch:
-                try:
-                    self._review(waiter)
-                except PluginError:
-                    waiter.due = self._judge.now() + RETRY_SECONDS
+            if waiter.judged != self._judge.epoch:
+                self._review(waiter)
             if (busy := perf_counter() - resumed) > SLICE_SECONDS:
                 await asyncio.sleep(4 * busy)
                 resumed = perf_counter()
+        if self._api.live:
+            self._recalls.review()
+        await self._searches.work()
 
-    def _review(self, waiter: Waiter) -> None:
+    def _review(self, waiter: Waiter, *, may_search: bool = False) -> None:
+        if self.by_uid.get(waiter.pod.uid) is not waiter or waiter.due > self._judge.now():
+            return
         cached = self._cluster.pods.get(waiter.pod.key)
         if cached and cached.uid == waiter.pod.uid:
             waiter.pod = cached
-        pod, now, reach = waiter.pod, self._judge.now(), self._reach(waiter)
-        choice = self._choose(waiter, reach)
-        plan, waiter.judged = self._gangs.plan_of(pod), self._judge.epoch
-        if choice.placed and not self._api.live:
-            waiter.due = math.inf  # No scheduler would come for the pod, so hold nothing for it.
-        elif choice.placed:
-            on_offer = np.isin(reach.rows, waiter.offered)
-            # A planned member should get its own node, and any other pod may have any that fits.
-            steer = not (
-                on_offer[choice.position] if plan else (on_offer & choice.verdicts.fits).any()
-            )
-            if steer:
-                waiter.steers += 1
-                state, expires = (
-                    (State.PLANNED, math.inf) if plan else (State.NOMINATED, now + STEERED_SECONDS)
-                )
-                self._judge.claim(choice.placed, state, expires)
-            self._nudge(waiter, choice.placed.node_name if steer else "")
-        elif plan:
-            self._gangs.cancel(plan, f"member {pod.name} was offered no node that fits")
-        elif self._judge.pipeline(pod).hooks("post_filter") and not self._preemption.plan_of(pod):
-            if now < waiter.rejected + PREEMPT_AFTER_SECONDS:
-                waiter.judged = -1
-            elif not pod.nominated_node:
-                waiter.due = math.inf
-                self._tasks.start(self._post_filter(waiter))
+        try:
+            choice = self._choose(waiter, self._reach(waiter))
+        except PluginError:
+            waiter.due = self._judge.now() + RETRY_SECONDS
+            return
+        waiter.judged = self._judge.epoch
+        if choice.placed:
+            self._send_for(waiter, choice.placed, choice)
+        elif plan := self._gangs.plan_of(waiter.pod):
+            self._gangs.cancel(plan, f"member {waiter.pod.name} was offered no node that fits")
+        elif not self._wants_room(waiter):
+            return
+        elif self._judge.now() < waiter.rejected + PREEMPT_AFTER_SECONDS:
+            waiter.judged = -1
+        elif may_search:
+            waiter.due = math.inf
+            self._tasks.start(self._post_filter(waiter))
+        else:
+            self._searches.add(waiter.pod.uid, partial(self._review, waiter, may_search=True))
+
+    def _send_for(self, waiter: Waiter, placed: Pod, choice: Choice) -> None:
+        """Once is enough: the pod is left alone until it is rejected again."""
+        waiter.due = math.inf
+        if not self._api.live:
+            return  # No scheduler would come for the pod, so hold nothing for it.
+        plan, verdicts = self._gangs.plan_of(placed), choice.verdicts
+        on_offer = np.isin(verdicts.nodes.rows, waiter.offered)
+        # A planned member should get its own node, and any other pod may have any that fits.
+        if on_offer[choice.position] if plan else (on_offer & verdicts.fits).any():
+            self._tasks.start(self._nudge(waiter, ""))
+            return
+        waiter.steers += 1
+        if plan:
+            self._judge.claim(placed, State.PLANNED, plan.deadline)
+        else:
+            self._judge.claim(placed, State.NOMINATED, self._judge.now() + STEERED_SECONDS)
+        self._tasks.start(self._nudge(waiter, placed.node_name))
+
+    def _wants_room(self, waiter: Waiter) -> bool:
+        pod = waiter.pod
+        if waiter.inherited or pod.nominated_node or self._preemption.plan_of(pod):
+            return False
+        return bool(self._judge.pipeline(pod).hooks("post_filter"))
 
     def _reach(self, waiter: Waiter) -> Nodes:
         """The nodes that the pod can still be brought to."""
-        nodes = self._cluster.all_nodes()
         if waiter.steers >= MAX_STEERS:
-            return nodes.where(np.isin(nodes.rows, waiter.offered))
-        return (
-            nodes.where(~nodes.pick(self._cluster.named(waiter.tried))) if waiter.tried else nodes
-        )
+            return self._offered(waiter)
+        nodes = self._cluster.all_nodes()
+        if waiter.tried:
+            return nodes.where(~nodes.pick(self._cluster.named(waiter.tried)))
+        return nodes
+
+    def _worth_clearing(self, waiter: Waiter) -> Nodes:
+        """Where kube-scheduler has reasons that we do not know, only its offers are sure."""
+        unsure = waiter.tried or waiter.pod.spec.resource_claims
+        return self._offered(waiter) if unsure else self._reach(waiter)
+
+    def _offered(self, waiter: Waiter) -> Nodes:
+        nodes = self._cluster.all_nodes()
+        return nodes.where(np.isin(nodes.rows, waiter.offered))
 
     def _choose(self, waiter: Waiter, nodes: Nodes) -> Choice:
         pod, claim = waiter.pod, self._judge.ledger.claims.get(waiter.pod.uid)
@@ -165,32 +203,19 @@ class Waiting:
             return self._gangs.choose(roster, pod, nodes)
         return self._judge.choose(pod, nodes, prefer=claim.pod.node_name if claim else "")
 
-    def _nudge(self, waiter: Waiter, node_name: str) -> None:
-        """Once is enough: the pod is left alone until it is rejected again."""
-        waiter.due = math.inf
-        self._tasks.start(self._patch(waiter, node_name))
-
-    async def _patch(self, waiter: Waiter, node_name: str) -> None:
-        pod, action = waiter.pod, "steer" if node_name else "wake"
-        moment = datetime.fromtimestamp(self._judge.now(), UTC).isoformat(timespec="milliseconds")
-        patch: Json = {"metadata": {"annotations": {WOKEN_AT: moment}}}
-        if node_name:
-            patch["status"] = {"nominatedNodeName": node_name}
+    async def _nudge(self, waiter: Waiter, node_name: str) -> None:
+        pod = waiter.pod
         try:
-            # Through `status`, which takes annotations too, and needs no right to change a pod.
-            await self._api.patch(POD, pod.key, patch, "status")
+            await (self._nudges.steer(pod, node_name) if node_name else self._nudges.wake(pod))
         except ApiError as error:
             if error.status == 404:
                 self.by_uid.pop(pod.uid, None)
+                self._gangs.forget(pod)
             else:
-                log.warning(f"{action} failed", pod=pod.key, error=str(error))
                 waiter.due, waiter.judged = self._judge.now() + RETRY_SECONDS, -1
-        else:
-            self.nudges[action] += 1
-            log.info(action, pod=pod.key, node=node_name or None)
 
     async def _post_filter(self, waiter: Waiter) -> None:
-        room = Room(self._preemption, waiter.pod)
+        room = Room(self._preemption, waiter.pod, partial(self._worth_clearing, waiter))
         for hook in self._judge.pipeline(waiter.pod).hooks("post_filter"):
             try:
                 await hook.wait(POST_FILTER_SECONDS, waiter.pod, room)

@@ -15,8 +15,8 @@ from pilotage.engine.engine import Engine
 from pilotage.engine.errors import PluginError
 from pilotage.engine.explainer import Explainer
 from pilotage.engine.explanation import Explanation, ProvenFix
+from pilotage.engine.nudges import WOKEN_AT
 from pilotage.engine.rosters import Roster, Standing
-from pilotage.engine.waiting import WOKEN_AT
 from pilotage.model import Json, Pod
 from pilotage.model.pod_spec import PodSpec
 

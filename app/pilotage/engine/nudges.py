@@ -1,0 +1,58 @@
+"""The patches that make kube-scheduler try a pod again."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import structlog
+
+from pilotage.framework import Api, ApiError
+from pilotage.model import POD, Json, Pod
+
+WOKEN_AT = "pilotage/woken-at"
+
+log = structlog.get_logger()
+
+
+class Nudges:
+    """Each raises `ApiError` if it fails. `counts` has those that did not, by name."""
+
+    def __init__(self, api: Api, now: Callable[[], float]) -> None:
+        self.counts: Counter[str] = Counter()
+        self._api, self._now = api, now
+
+    async def wake(self, pod: Pod) -> None:
+        """Any change to it wakes a pod that an extender rejected."""
+        await self._send("wake", pod, self._stamp())
+
+    async def steer(self, pod: Pod, node_name: str) -> None:
+        """A nominated node is offered first, whatever the sample."""
+        await self._send("steer", pod, self._stamp() | _nomination(node_name), node=node_name)
+
+    async def recall(self, pod: Pod, node_name: str) -> None:
+        """A pod that kube-scheduler's own filters rejected sleeps through a change to itself.
+
+        But kube-scheduler 1.34 takes the end of a nomination for room that was freed, and tries the
+        pod again, with the others of equal or lower priority that lacked room.
+        """
+        await self._send("recall", pod, _nomination(node_name), self._stamp() | _nomination(None))
+
+    async def _send(self, action: str, pod: Pod, *patches: Json, node: str | None = None) -> None:
+        try:
+            for patch in patches:
+                # Through `status`, which takes annotations too, and needs no right to change a pod.
+                await self._api.patch(POD, pod.key, patch, "status")
+        except ApiError as error:
+            if error.status != 404:
+                log.warning(f"{action} failed", pod=pod.key, error=str(error))
+            raise
+        self.counts[action] += 1
+        log.info(action, pod=pod.key, node=node)
+
+    def _stamp(self) -> Json:
+        moment = datetime.fromtimestamp(self._now(), UTC).isoformat(timespec="milliseconds")
+        return {"metadata": {"annotations": {WOKEN_AT: moment}}}
+
+
+def _nomination(node_name: str | None) -> Json:
+    return {"status": {"nominatedNodeName": node_name}}
