@@ -6,7 +6,10 @@ import signal
 import subprocess
 
 import pytest
+from rich.console import Console
 
+from pilotage.cli.explain_view import render
+from pilotage.engine.explainer import Explainer
 from pilotage.testing import cluster, node, pod
 from tests.support.objects import manifest
 from tests.support.processes import isolated_env
@@ -160,6 +163,31 @@ def test_the_text_stays_short_and_harmless_with_thousands_of_nodes(tmp_path):
     assert len(text.splitlines()) < 25
     assert "\x1b" not in text
     assert r"\x1b[31m[red]t" in text
+
+
+@pytest.mark.parametrize(("width", "numbered"), [(60, True), (110, True), (300, False)])
+def test_the_score_table_never_breaks_a_nodes_name(width, numbered):
+    names = [f"ip-10-0-123-{i}.eu-west-1.compute.internal" for i in range(5)]
+    world = cluster(*map(node, names), pod("p", cpu=1))
+    engine, out = world._engine, Console(width=width)
+    explaining = Explainer(engine).explaining(engine.cluster.pods["default/p"])
+    with explaining as explanation, out.capture() as captured:
+        out.print(render(explanation, width))
+    text = captured.get()
+    assert all(word in text for word in (*names, "NodeResourcesFit"))
+    assert ("#5" in text) == numbered
+
+
+@pytest.mark.parametrize(
+    ("args", "says"),
+    [
+        (["-n", "shpo"], b"It has no pods. Did you mean 'shop'?"),
+        (["pod.yaml"], b"For a file, give -f pod.yaml"),
+    ],
+)
+def test_a_slip_on_the_command_line_gets_a_hint(tmp_path, args, says):
+    result = pilotage("explain", "--demo", *args, folder=tmp_path)
+    assert says in result.stdout + result.stderr
 
 
 def test_an_unknown_pod_gets_the_nearest_name(tmp_path):

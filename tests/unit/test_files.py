@@ -113,6 +113,8 @@ spec:
             r"tolerations\[0\].operator: .* 'Exists'",
         ),
         (yaml.dump(pod("web", priorityClassName="servce")), "priorityClassName: .* 'service'"),
+        ("kind: Pod\nspec: {{- toYaml .Values | nindent 2 }}", "rendered first"),
+        ("kind:\xc2\xa0Pod\nspec: {}", "no-break spaces"),
         (yaml.dump(BARE[0]), "object 'a': kind: is missing"),
         ("kind: Pod\nmetadata:\n\tname: a", "line 3 column 1.* not tabs"),
         ("kind: Pod\nkind: Node", "duplicate"),

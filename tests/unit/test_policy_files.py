@@ -8,6 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
+from pilotage.framework.doubts import doubts_about
 from pilotage.framework.policy import load_policy, parse_policy
 from pilotage.framework.policy_file import PluginEntry, PolicyFile
 from pilotage.framework.registry import Registry
@@ -16,7 +17,17 @@ from pilotage.model import BadInput
 from tests.support.binaries import ROOT
 from tests.support.serving import pilotage, policy
 
-EXAMPLES = sorted((ROOT / "examples" / "policies").glob("*.yaml"))
+EXAMPLES = [
+    *sorted((ROOT / "examples" / "policies").glob("*.yaml")),
+    ROOT / "examples" / "simulate" / "most-allocated.yaml",
+    *sorted((ROOT / "manifests").glob("*/policy.yaml")),
+]
+# The tutorial's policies load its files, and it has a test of its own.
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if "```yaml" in page.read_text() and page.name != "tutorial.md"
+]
 REFERENCE = (ROOT / "docs" / "policy.md").read_text()
 HEADER = "from pilotage.framework import Plugin\n"
 
@@ -30,16 +41,36 @@ def schema():
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_the_examples_are_valid(path, schema):
-    assert load_policy(path).profiles
+    assert list(doubts_about(load_policy(path))) == []
     schema.validate(yaml.safe_load(path.read_text()))
 
 
-def test_the_references_examples_are_valid(schema):
-    blocks = re.findall(r"```yaml\n(.*?)```", REFERENCE, re.S)
-    assert blocks
-    for raw in map(yaml.safe_load, blocks):
-        parse_policy(raw)
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_the_policies_in_the_docs_are_valid(page, schema):
+    for raw in map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)):
+        assert list(doubts_about(parse_policy(raw))) == []
         schema.validate(raw)
+
+
+def test_a_plugin_that_kube_scheduler_has_retired_may_be_disabled():
+    disabled = {"disabled": [{"name": "EBSLimits"}, {"name": "NodeResourcesLeastAllocated"}]}
+    (profile,) = parse_policy({"profiles": [{"plugins": {"multiPoint": disabled}}]}).profiles
+    assert profile.points == parse_policy({}).profiles[0].points
+    with pytest.raises(BadInput, match="there is no plugin 'EBSLimits'"):
+        parse_policy(policy(enabled=["EBSLimits"]))
+
+
+@pytest.mark.parametrize(
+    ("raw", "words"),
+    [
+        (policy(args={"LoadAware": {}}), "LoadAware has arguments, but default-scheduler does not"),
+        (policy(args={"DefaultPreemption": {"minCandidateNodes": 1}}), "'minCandidateNodes' of"),
+        ({"extenders": [{"urlprefix": "http://a"}]}, "extenders[0]. Did you mean 'urlPrefix'?"),
+    ],
+)
+def test_a_likely_slip_in_a_valid_policy_is_noted(raw, words):
+    (doubt,) = doubts_about(parse_policy(raw))
+    assert words in doubt
 
 
 def test_the_reference_names_every_key_and_plugin():
@@ -55,6 +86,8 @@ def test_the_reference_names_every_key_and_plugin():
     ("raw", "words"),
     [
         ({"mod": "decide"}, "mod: unknown key. Did you mean 'mode'?"),
+        ({"apiVersion": "v1", "kind": "ConfigMap", "data": {}}, "kind: 'ConfigMap' is not valid"),
+        ({"apiVersion": "v1", "kind": "Policy", "predicates": []}, "apiVersion: 'v1' is not valid"),
         ({"mode": "decides"}, "Did you mean 'decide'?"),
         ({"profiles": {"schedulerName": "x"}}, "profiles: must be a valid list"),
         (policy(enabled=[{"name": "LoadAware", "weight": -1}]), "enabled[0].weight"),

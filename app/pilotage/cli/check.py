@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Exit, Option
 
 from pilotage.cli import options
-from pilotage.cli.serve import LeaseFlag
-from pilotage.cli.source import Source, run
-from pilotage.cli.terminal import console, styled
+from pilotage.cli.source import Source, empty_engine, run
+from pilotage.cli.terminal import indented, show, styled
+from pilotage.framework.doubts import doubts_about
 from pilotage.framework.policy import Policy, load_policy
 from pilotage.kube import permissions
 from pilotage.kube.client import Client
@@ -22,12 +22,12 @@ def check(
     context: options.Context = None,
     snapshot: options.Snapshot = None,
     demo: options.Demo = False,
-    lease: LeaseFlag = None,
+    lease: options.LeaseName = None,
     user: Annotated[
         str | None, Option("--as", metavar="USER", help="Test this user's permissions.")
     ] = None,
 ) -> None:
-    """Test a policy, and whether the cluster allows all that it needs.
+    """Test a policy, and the permissions that it needs.
 
     The exit status is 2 for a bad policy, and 1 if a permission is missing.
 
@@ -36,37 +36,38 @@ def check(
       pilotage check --config policy.yaml
       pilotage check --config policy.yaml --as system:serviceaccount:pilotage:pilotage
     """
-    policy, out = load_policy(config), console()
-    source, engine = Source(kubeconfig, context, snapshot, demo), Source(demo=True).engine(policy)
+    policy = load_policy(config)
+    source, engine = Source(kubeconfig, context, snapshot, demo), empty_engine(policy)
     needs = permissions.needed(engine, Lease.chosen(lease, policy))
     _describe(policy, str(config or "The default policy"))
     if source.file:
         run(source.fill(engine.cluster, engine.kinds))
-        out.print("The cluster can be read. A file needs no permissions.")
+        show("The cluster can be read. A file needs no permissions.")
         return
     try:
         connection = source.client.connection
     except NoCluster:
         if context or user:
             raise
-        out.print("No cluster is configured, so permissions were not tested.")
+        show("No cluster is configured, so permissions were not tested.")
         return
     if user:
         connection = replace(connection, headers=(("Impersonate-User", user),))
     lacking = run(permissions.missing(Client(connection), needs))
     for right, need in lacking.items():
         word, colour = ("Optional, missing", "yellow") if need.optional else ("Missing", "red")
-        out.print(styled(f"{word}: {right}, for {need.purpose}", colour))
+        show(styled(f"{word}: {right}, for {need.purpose}", colour))
     if not all(need.optional for need in lacking.values()):
         raise Exit(1)
-    out.print(styled(f"{connection.server} allows all that this policy needs.", "green"))
+    show(styled(f"{connection.server} allows all that this policy needs.", "green"))
 
 
 def _describe(policy: Policy, name: str) -> None:
-    out = console()
-    out.print(styled(f"{name} is valid. Its mode is {policy.mode}.", "green"))
+    show(styled(f"{name} is valid. Its mode is {policy.mode}.", "green"))
     for profile in policy.profiles:
         scores = (f"{name} x{profile.plugins[name].weight}" for name in profile.points["score"])
-        out.print(styled(f"Profile {profile.name}", "bold"))
-        out.print(styled(f"  filter: {', '.join(profile.points['filter']) or 'none'}"))
-        out.print(styled(f"  score: {', '.join(scores) or 'none'}"))
+        show(styled(f"Profile {profile.name}", "bold"))
+        show(indented(styled(f"filter: {', '.join(profile.points['filter']) or 'none'}")))
+        show(indented(styled(f"score: {', '.join(scores) or 'none'}")))
+    for doubt in doubts_about(policy):
+        show(styled(f"Note: {doubt}", "yellow"))

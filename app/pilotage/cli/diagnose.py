@@ -3,7 +3,7 @@
 from pilotage.cli import options
 from pilotage.cli.diagnose_view import render
 from pilotage.cli.source import Source, run
-from pilotage.cli.terminal import console, print_json
+from pilotage.cli.terminal import print_json, show
 from pilotage.engine import diagnosis
 
 
@@ -16,7 +16,9 @@ def diagnose(
     config: options.Config = None,
     seed: options.Seed = None,
 ) -> None:
-    """Report what keeps pods waiting or wastes room, worst first, and what to do.
+    """Report what keeps pods waiting or wastes room.
+
+    The worst comes first, and each finding says what to do.
 
     \b
     Example:
@@ -29,4 +31,4 @@ def diagnose(
     if output is options.Format.JSON:
         print_json(report.as_json())
     else:
-        console().print(render(report))
+        show(render(report))

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pilotage.cli.terminal import styled
+from pilotage.cli.terminal import indented, styled
 from pilotage.engine.diagnosis import Report
 from pilotage.engine.diagnosis.capacity import Room
 from pilotage.engine.diagnosis.entries import Entry, about, counted
@@ -47,10 +46,10 @@ def _finding(entry: Entry) -> Iterator[RenderableType]:
     label = f"{_NOUNS[entry.severity]}: ", f"bold {_COLOURS[entry.severity]}"
     yield Text.assemble(label, styled(entry.title, "bold"))
     for detail in entry.details[:DETAILS_SHOWN]:
-        yield _indented(styled(detail))
+        yield indented(styled(detail))
     if rest := len(entry.details[DETAILS_SHOWN:]) + entry.omitted:
-        yield _indented(Text(f"and {rest:,} more (see -o json)", "dim"))
-    yield _indented(Text.assemble(("What to do: ", "green"), styled(entry.advice)))
+        yield indented(Text(f"and {rest:,} more (see -o json)", "dim"))
+    yield indented(Text.assemble(("What to do: ", "green"), styled(entry.advice)))
 
 
 def _room_table(report: Report) -> Table:
@@ -73,7 +72,3 @@ def _largest(resource: str, room: Room) -> str:
     if room.untainted < room.largest:
         return f"{text} ({about(resource, room.untainted)} without a toleration)"
     return text
-
-
-def _indented(content: RenderableType) -> Padding:
-    return Padding(content, (0, 0, 0, 2), expand=False)

@@ -8,9 +8,10 @@ from typer import Argument
 from pilotage.cli import options
 from pilotage.cli.explain_view import render
 from pilotage.cli.source import Source, run
-from pilotage.cli.terminal import console, print_json
+from pilotage.cli.terminal import console, print_json, show, styled
 from pilotage.engine.engine import Engine
 from pilotage.engine.explainer import Explainer
+from pilotage.files.objects import SUFFIXES
 from pilotage.model import BadInput, Pod
 from pilotage.model.errors import did_you_mean
 from pilotage.simulator.manifests import Controllers, Manifests
@@ -19,7 +20,7 @@ from pilotage.simulator.manifests import Controllers, Manifests
 def explain(
     pod: Annotated[
         str | None,
-        Argument(metavar="[POD]", help="NAME or NAMESPACE/NAME. The default is every pending pod."),
+        Argument(metavar="POD", help="NAME or NAMESPACE/NAME. Default: every pending pod."),
     ] = None,
     namespace: options.Namespace = None,
     files: options.Files = None,
@@ -31,7 +32,9 @@ def explain(
     config: options.Config = None,
     seed: options.Seed = None,
 ) -> None:
-    """Say where a pod would go, or why it fits nowhere and what would help.
+    """Say where a pod would go, or why it fits nowhere.
+
+    Each fix that it suggests has been tried, and makes the pod fit.
 
     \b
     Example:
@@ -41,29 +44,41 @@ def explain(
     if pod and files:
         raise BadInput("give a pod's name or -f, not both")
     source = Source(kubeconfig, context, snapshot, demo)
-    engine = run(source.loaded(source.policy(config), seed))
+    engine = run(source.loaded(source.policy(config), seed, admitting=bool(files)))
     explainer = Explainer(engine)
     if files:
         pods = _from_files(engine, files, namespace or source.namespace)
     elif pod:
         pods = [_named(engine, pod, namespace or source.namespace)]
     else:
-        pending = (each for each in engine.cluster.pods.values() if each.pending)
-        pods = sorted(
-            (each for each in pending if namespace in (None, each.namespace)), key=lambda p: p.key
-        )
+        pods = _pending(engine, namespace)
 
-    results, out = [], console()
+    results = []
     for number, each in enumerate(pods):
         with explainer.explaining(each) as explanation:
             if output is options.Format.JSON:
                 results.append(explanation.as_json())
             else:
-                out.print(*([""] if number else []), render(explanation), sep="\n")
+                print(end="\n" if number else "")
+                show(render(explanation, console().width))
     if output is options.Format.JSON:
         print_json(results)
     elif not pods:
-        out.print(f"No pod is pending{f' in {namespace}' if namespace else ''}.")
+        show(styled(_none_pending(engine, namespace)))
+
+
+def _pending(engine: Engine, namespace: str | None) -> list[Pod]:
+    pods = engine.cluster.pods.values()
+    pending = (each for each in pods if each.pending and namespace in (None, each.namespace))
+    return sorted(pending, key=lambda each: each.key)
+
+
+def _none_pending(engine: Engine, namespace: str | None) -> str:
+    if not namespace:
+        return "No pod is pending."
+    inhabited = {each.namespace for each in engine.cluster.pods.values()}
+    hint = "" if namespace in inhabited else f" It has no pods.{did_you_mean(namespace, inhabited)}"
+    return f"No pod is pending in {namespace}.{hint}"
 
 
 def _from_files(engine: Engine, files: list[Path], namespace: str) -> list[Pod]:
@@ -71,7 +86,7 @@ def _from_files(engine: Engine, files: list[Path], namespace: str) -> list[Pod]:
     manifests = Manifests.read(files, namespace, as_written=True)
     controllers = Controllers(manifests, engine.cluster, engine.kinds)
     if not (manifests.workloads or controllers.bare_pods):
-        raise BadInput(f"{', '.join(map(str, files))}: there is no pod to explain")
+        raise manifests.nothing(files, "there is no pod to explain")
     explainer = Explainer(engine)
     pods = [explainer.stand_in(each) for each in controllers.bare_pods]
     for each in pods:
@@ -94,6 +109,8 @@ def _named(engine: Engine, name: str, namespace: str) -> Pod:
         keys.append(f"{namespace}/{bare}")
     if found := next(filter(None, map(pods.get, keys)), None):
         return found
+    if name.lower().endswith(SUFFIXES):
+        raise BadInput(f"there is no pod {name}. For a file, give -f {name}")
     elsewhere = [each.key for each in pods.values() if each.name == bare]
     nearby = elsewhere or [each.key for each in pods.values() if each.pending or len(pods) < 5000]
     raise BadInput(f"there is no pod {keys[-1]}.{did_you_mean(keys[-1], nearby)}")

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pilotage.cli.terminal import styled
-from pilotage.cluster import Mask
+from pilotage.cli.terminal import indented, styled
+from pilotage.cluster import Ints, Mask
+from pilotage.engine.diagnosis.entries import counted
 from pilotage.engine.explanation import Explanation, detail_of
-from pilotage.engine.results import Scores
+from pilotage.engine.results import Scores, Verdicts
+from pilotage.framework import some_of
 
 BEST_SHOWN = 5
 REASONS_SHOWN = 12
@@ -20,30 +21,30 @@ NAMES_SHOWN = 4
 FIXES_SHOWN = 6
 
 
-def render(explanation: Explanation) -> RenderableType:
-    return Group(*_sections(explanation))
+def render(explanation: Explanation, width: int) -> RenderableType:
+    return Group(*_sections(explanation, width))
 
 
-def _sections(explanation: Explanation) -> Iterator[RenderableType]:
+def _sections(explanation: Explanation, width: int) -> Iterator[RenderableType]:
     verdicts, scores = explanation.choice.verdicts, explanation.choice.scores
     yield _verdict(explanation)
     for note in explanation.notes:
-        yield _indented(Text.assemble(("Note: ", "yellow"), styled(f"{note}.")), 2)
+        yield indented(Text.assemble(("Note: ", "yellow"), styled(f"{note}.")))
     if scores and explanation.chosen:
-        yield from ("", _indented(_score_table(scores, explanation.chosen), 2))
+        yield from ("", indented(_scores(scores, explanation.chosen, width - 2)))
     if verdicts.found:
         yield ""
-        yield from _reasons(explanation)
+        yield from _reasons(verdicts)
     if explanation.fixes:
         yield from ("", Text("Fixes, each of which was tried and makes the pod fit:", "bold"))
         for text, nodes in explanation.fixes[:FIXES_SHOWN]:
-            opens = styled(f"  opens {_nodes(len(nodes))}: {_some(nodes)}", "dim")
-            yield _indented(Text.assemble(styled(text, "green"), opens), 2)
+            opens = styled(f"  opens {_nodes(len(nodes))}: {some_of(nodes, NAMES_SHOWN)}", "dim")
+            yield indented(Text.assemble(styled(text, "green"), opens))
     elif not explanation.error and (closest := explanation.closest()) is not None:
         name = verdicts.nodes[closest].name
         yield from ("", styled(f"No single change is enough. The closest node is {name}:", "bold"))
         for _, text, detail in explanation.reasons(closest):
-            yield _indented(styled(f"{text}: {detail}" if detail else text), 2)
+            yield indented(styled(f"{text}: {detail}" if detail else text))
 
 
 def _verdict(explanation: Explanation) -> Text:
@@ -57,23 +58,28 @@ def _verdict(explanation: Explanation) -> Text:
     return Text.assemble(pod, (f" fits on none of {_nodes(total)}.", "red"))
 
 
-def _score_table(scores: Scores, chosen: str) -> Table:
-    """Plugins down the side, so that it fits a terminal however many there are."""
+def _scores(scores: Scores, chosen: str, width: int) -> RenderableType:
+    """Plugins go down the side. Nodes whose names are too long for the top are numbered."""
     first = next(i for i, node in enumerate(scores.nodes) if node.name == chosen)
     best = [scores.at(first), *(each for each in scores.best(BEST_SHOWN) if each.node != chosen)]
     best = best[:BEST_SHOWN]
-    table = Table("Score, weighted", box=None, pad_edge=False, header_style="bold")
-    for each in best:
-        table.add_column(styled(each.node), justify="right", overflow="fold")
+    title, names = "Score, weighted", [each.node for each in best]
+    side = max(map(len, (title, *scores.by_plugin)))
+    named = side + sum(len(name) + 2 for name in names) <= width
+    numbers = [f"#{number}" for number in range(1, len(names) + 1)]
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column(title, overflow="fold")
+    for heading in names if named else numbers:
+        table.add_column(styled(heading), justify="right", no_wrap=True)
     for plugin in scores.by_plugin:
         table.add_row(styled(plugin), *(f"{each.scores[plugin]:.4g}" for each in best))
     table.add_row("total", *(f"{each.total:.6g}" for each in best), style="bold")
-    return table
+    legend = (styled(f"{number}  {name}") for number, name in zip(numbers, names, strict=True))
+    return table if named else Group(*legend, "", table)
 
 
-def _reasons(explanation: Explanation) -> Iterator[RenderableType]:
+def _reasons(verdicts: Verdicts) -> Iterator[RenderableType]:
     """A node stands under each of its reasons, and nodes with the same detail share a line."""
-    verdicts = explanation.choice.verdicts
     masks: dict[tuple[str, str], Mask] = {}
     for plugin, each in verdicts.found:
         masks[plugin, each.text] = masks.get((plugin, each.text), each.mask) | each.mask
@@ -82,38 +88,30 @@ def _reasons(explanation: Explanation) -> Iterator[RenderableType]:
     ranked = sorted(masks, key=lambda key: -np.count_nonzero(masks[key]))
     for plugin, text in ranked[:REASONS_SHOWN]:
         count = int(np.count_nonzero(masks[plugin, text]))
-        yield Text.assemble(
-            styled(f"{_nodes(count)}: {text}", "bold"), styled(f"  [{plugin}]", "dim")
-        )
-        names: dict[str, list[str]] = {}
-        nearness: dict[str, int] = {}
-        for owner, each in verdicts.found:
-            for position in (
-                np.flatnonzero(each.mask).tolist() if (owner, each.text) == (plugin, text) else ()
-            ):
-                node = verdicts.nodes[position]
-                names.setdefault(detail := detail_of(each, node), []).append(node.name)
-                nearness[detail] = min(nearness.get(detail, 1 << 30), obstacles[position])
-        shown = sorted(names, key=lambda detail: (nearness[detail], -len(names[detail])))[
-            :DETAILS_SHOWN
-        ]
-        for detail in shown:
-            where = styled(_some(sorted(names[detail])), "cyan")
-            yield _indented(Text.assemble(where, styled(f": {detail}" if detail else "")), 2)
-        if rest := count - sum(len(names[detail]) for detail in shown):
-            yield _indented(Text(f"and {rest:,} more (-o json lists every node)", "dim"), 2)
+        heading = styled(f"{_nodes(count)}: {text}", "bold")
+        yield Text.assemble(heading, styled(f"  [{plugin}]", "dim"))
+        shown = _by_detail(verdicts, plugin, text, obstacles)[:DETAILS_SHOWN]
+        for detail, names in shown:
+            where = styled(some_of(sorted(names), NAMES_SHOWN), "cyan")
+            yield indented(Text.assemble(where, styled(f": {detail}" if detail else "")))
+        if rest := count - sum(len(names) for _, names in shown):
+            yield indented(Text(f"and {rest:,} more (-o json lists every node)", "dim"))
     if len(ranked) > REASONS_SHOWN:
         yield Text(f"and {len(ranked) - REASONS_SHOWN:,} more reasons (-o json lists them)", "dim")
 
 
-def _indented(content: RenderableType, depth: int) -> Padding:
-    return Padding(content, (0, 0, 0, depth), expand=False)
+def _by_detail(
+    verdicts: Verdicts, plugin: str, text: str, obstacles: Ints
+) -> list[tuple[str, list[str]]]:
+    """One reason's details with their nodes. Those of the nodes nearest to fitting come first."""
+    positions: dict[str, list[int]] = {}
+    for owner, each in verdicts.found:
+        if (owner, each.text) == (plugin, text):
+            for at in np.flatnonzero(each.mask).tolist():
+                positions.setdefault(detail_of(each, verdicts.nodes[at]), []).append(at)
+    ranked = sorted(positions.items(), key=lambda pair: (obstacles[pair[1]].min(), -len(pair[1])))
+    return [(detail, [verdicts.nodes[at].name for at in found]) for detail, found in ranked]
 
 
 def _nodes(count: int) -> str:
-    return "1 node" if count == 1 else f"{count:,} nodes"
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more
+    return counted(count, "node")

@@ -42,7 +42,7 @@ Config = Annotated[
     Option(
         "--config",
         metavar="FILE",
-        help="The policy. The default is kube-scheduler's profile, with gangs.",
+        help="The policy. Default: kube-scheduler's profile, with gangs.",
     ),
 ]
 Namespace = Annotated[
@@ -55,6 +55,14 @@ Files = Annotated[
         "-f",
         metavar="FILE",
         help="Manifests: a file, a folder, or -. May be repeated.",
+    ),
+]
+LeaseName = Annotated[
+    str | None,
+    Option(
+        "--lease",
+        metavar="NAMESPACE/NAME",
+        help="kube-scheduler's Lease, where it has replicas. Default: the policy's leaderElection.",
     ),
 ]
 Seed = Annotated[

@@ -4,12 +4,11 @@ import inspect
 from typing import Annotated
 
 import orjson
-from rich.padding import Padding
 from rich.text import Text
 from typer import Option
 
 from pilotage.cli import options
-from pilotage.cli.terminal import console, print_json, styled
+from pilotage.cli.terminal import indented, print_json, show, styled
 from pilotage.framework.points import hooks_of, points_of
 from pilotage.framework.policy import load_policy
 from pilotage.framework.profile import DEFAULTS
@@ -25,7 +24,7 @@ def plugins(
         bool, Option("--schema", help="Print the policy's JSON Schema instead, for an editor.")
     ] = False,
 ) -> None:
-    """List the plugins at hand, with their extension points and arguments.
+    """List the plugins, with their points and arguments.
 
     \b
     Example:
@@ -40,13 +39,12 @@ def plugins(
     if output is options.Format.JSON:
         print_json(listed)
         return
-    out = console()
     for each in listed:
         facts = ", ".join(each["points"]) + ("; on by default" if each["default"] else "")
-        out.print(Text.assemble(styled(each["name"], "bold"), styled(f"  {facts}", "dim")))
+        show(Text.assemble(styled(each["name"], "bold"), styled(f"  {facts}", "dim")))
         lines = [each["description"], *_arguments(each["args"])]
         for line in filter(None, lines):
-            out.print(Padding(styled(line), (0, 0, 0, 2), expand=False))
+            show(indented(styled(line)))
 
 
 def _describe(registry: Registry, name: str) -> Json:

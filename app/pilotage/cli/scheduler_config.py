@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from typer import Option
 
 from pilotage.cli import options
-from pilotage.cli.source import Source
+from pilotage.cli.source import empty_engine
 from pilotage.cli.terminal import print_json
 from pilotage.files.yaml_text import dump_yaml
 from pilotage.framework import scheduler_config as writer
@@ -28,16 +28,16 @@ def scheduler_config(
     key_file: Annotated[str | None, Option(metavar="PATH", help="Its key.")] = None,
     output: options.OutputSyntax = options.Syntax.YAML,
 ) -> None:
-    """Write the KubeSchedulerConfiguration that suits a policy.
+    """Write kube-scheduler's configuration for a policy.
 
-    Each PATH is as kube-scheduler will see it.
+    It is a whole KubeSchedulerConfiguration. Each PATH is as kube-scheduler will see it.
 
     \b
     Example:
-      pilotage scheduler-config --config policy.yaml --url http://127.0.0.1:8888 > scheduler.yaml
+      pilotage scheduler-config --config policy.yaml > scheduler.yaml
     """
     policy = load_policy(config)
-    pipelines = Source(demo=True).engine(policy).judge.pipelines
+    pipelines = empty_engine(policy).judge.pipelines
     counted = {name: pipeline.counted for name, pipeline in pipelines.items()}
     files = {"caFile": ca_file, "certFile": cert_file, "keyFile": key_file}
     tls = {key: path for key, path in files.items() if path}

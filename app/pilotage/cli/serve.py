@@ -23,15 +23,6 @@ from pilotage.model import BadInput
 from pilotage.offline.memory import MemoryApi
 from pilotage.server.tls import ReloadingContext
 
-LeaseFlag = Annotated[
-    str | None,
-    Option(
-        "--lease",
-        metavar="NAMESPACE/NAME",
-        help="kube-scheduler's Lease, where it has replicas. Default: the policy's leaderElection.",
-    ),
-]
-
 
 class LogLevel(StrEnum):
     INFO = "info"
@@ -67,7 +58,7 @@ def serve(
     client_ca: Annotated[
         Path | None, Option(metavar="FILE", help="Admit only clients that this authority signed.")
     ] = None,
-    lease: LeaseFlag = None,
+    lease: options.LeaseName = None,
     record: Annotated[
         Path | None, Option(metavar="DIR", help="Save each request here, without secrets.")
     ] = None,
@@ -87,10 +78,12 @@ def serve(
     ] = MAX_STALENESS_SECONDS,
     log_level: Annotated[LogLevel, Option(help="info logs one line a decision.")] = LogLevel.INFO,
     log_format: Annotated[
-        options.Format | None, Option(help="The default is text on a terminal, and json elsewhere.")
+        options.Format | None, Option(help="Default: text on a terminal, and json elsewhere.")
     ] = None,
 ) -> None:
-    """Answer kube-scheduler's filter, prioritize, preempt and bind calls.
+    """Answer kube-scheduler's calls.
+
+    The verbs are /filter, /prioritize, /preempt and /bind, and the dashboard is at /.
 
     \b
     Example:

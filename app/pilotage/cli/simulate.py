@@ -1,43 +1,40 @@
 """`pilotage simulate`."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
 from typing import Annotated
 
 from typer import Option
 
 from pilotage.cli import options, simulate_view
+from pilotage.cli.simulate_runs import TraceRuns, play_all
 from pilotage.cli.source import Source, run
-from pilotage.cli.terminal import print_json, progress_bar
+from pilotage.cli.terminal import print_json, show
 from pilotage.framework.policy import Policy
-from pilotage.kube.actions import LiveApi
 from pilotage.model import ZONE, BadInput
-from pilotage.simulator import experiments, plot
+from pilotage.simulator import plot
 from pilotage.simulator.manifests import Manifests
-from pilotage.simulator.measures import mean_of
-from pilotage.simulator.scenario import Outcome, Scenario, play
-from pilotage.simulator.simulation import Simulation
-from pilotage.simulator.traces import Trace, read_trace, sharing
+from pilotage.simulator.scenario import Scenario
+from pilotage.simulator.traces import read_trace
 
 Drain = Annotated[
     list[str] | None,
-    Option("--drain", metavar="NODE", help="Drain a node, or all with LABEL=VALUE. Repeatable."),
+    Option(
+        "--drain", metavar="NODE", help="Drain a node, or all with LABEL=VALUE. May be repeated."
+    ),
 ]
 DrainZone = Annotated[
-    list[str] | None, Option("--drain-zone", metavar="ZONE", help="Drain every node of a zone.")
+    list[str] | None,
+    Option("--drain-zone", metavar="ZONE", help="Drain every node of a zone. May be repeated."),
 ]
 AddNode = Annotated[
     list[str] | None,
-    Option("--add-node", metavar="NODE[=COUNT]", help="Add nodes like this one. Repeatable."),
+    Option("--add-node", metavar="NODE[=COUNT]", help="Add nodes like this one. May be repeated."),
 ]
 Fill = Annotated[bool, Option("--fill", help="Add replicas until one does not fit.")]
 Compare = Annotated[
     list[Path] | None,
-    Option("--compare", metavar="FILE", help="Run this policy too, and compare. Repeatable."),
+    Option("--compare", metavar="FILE", help="Run this policy too, and compare. May be repeated."),
 ]
 Plot = Annotated[
     Path | None, Option("--plot", metavar="FILE", help="Draw the figures, as PNG, SVG or PDF.")
@@ -82,7 +79,9 @@ def simulate(
     snapshot: options.Snapshot = None,
     demo: options.Demo = False,
 ) -> None:
-    """Say what would happen. Nothing is written to the cluster.
+    """Say what new pods, nodes or a drain would do.
+
+    Nothing is written to the cluster.
 
     \b
     Example:
@@ -100,7 +99,7 @@ def simulate(
             raise BadInput("--trace brings its own nodes and pods: leave out clusters and what-ifs")
         if speedup is not None and not (replay and 1e-6 <= speedup < math.inf):
             raise BadInput("--speedup needs --replay, and a number above 0")
-        work = _TraceRuns(read_trace(trace, trace_nodes, timed=replay), replay, speedup or 1)
+        work = TraceRuns(read_trace(trace, trace_nodes, timed=replay), replay, speedup or 1)
         seeds = range(seed, seed + (runs or 1))
         outcomes = {name: work.mean(name, each, seeds) for name, each in policies.items()}
         x_label = "Hours" if replay else "GPU demand offered (% of capacity)"
@@ -112,15 +111,15 @@ def simulate(
         manifests = Manifests.read(files or [], namespace or source.namespace)
         scenario = Scenario(manifests, [*_split(drain), *zones], _split(add_node), fill)
         if files and not (manifests.workloads or manifests.others):
-            raise BadInput(f"{', '.join(map(str, files))}: there is nothing to apply")
-        outcomes, x_label = run(_play(scenario, source, policies, seed)), ""
+            raise manifests.nothing(files, "there is nothing to apply")
+        outcomes, x_label = run(play_all(scenario, source, policies, seed)), ""
         view = simulate_view.what_if(outcomes)
 
     if output is options.Format.JSON:
         each = {name: outcome.as_json() for name, outcome in outcomes.items()}
         print_json({"policies": each} if compare else next(iter(each.values())))
     else:
-        simulate_view.show(view)
+        show(view)
     if picture:
         plot.draw(picture, {name: each.measures for name, each in outcomes.items()}, x_label)
 
@@ -137,62 +136,3 @@ def _policies(source: Source, config: Path | None, others: list[Path]) -> dict[s
         str(path) if path and stems.count(stem) > 1 else stem: source.policy(path)
         for path, stem in zip(paths, stems, strict=True)
     }
-
-
-@contextmanager
-def _progress(title: str, simulation: Simulation) -> Iterator[experiments.Expect]:
-    totals: list[int] = []
-    with progress_bar(title, lambda: sum(totals) or None) as advance:
-        simulation.on_attempt = lambda: advance(1)
-        yield totals.append
-
-
-async def _play(
-    scenario: Scenario, source: Source, policies: dict[str, Policy], seed: int
-) -> dict[str, Outcome]:
-    outside = None if source.file else LiveApi(source.client, read_only=True)
-    simulations = {name: Simulation(each, seed, outside) for name, each in policies.items()}
-    first, *others = simulations.values()
-    kinds = dict.fromkeys(kind for each in simulations.values() for kind in each.engine.kinds)
-    # It is read once, so that every policy meets the same cluster.
-    await source.fill(first.cluster, kinds)
-    for other in others:
-        other.now = first.now
-        for kind in kinds:
-            other.cluster.replace(kind, first.cluster.objects(kind))
-    outcomes = {}
-    for name, simulation in simulations.items():
-        with _progress(f"Simulating {name}", simulation) as expect:
-            outcomes[name] = await play(scenario, simulation, expect)
-    return outcomes
-
-
-@dataclass
-class _TraceRuns:
-    trace: Trace
-    replay: bool
-    speedup: float
-    pods: float = 0
-    seconds: float = 0
-
-    def mean(self, name: str, policy: Policy, seeds: range) -> Outcome:
-        """The pods are those of the first seed, and the figures are means."""
-        policy = sharing(policy)
-        first, measured = None, []
-        for number, seed in enumerate(seeds, 1):
-            outcome = run(self._run(f"{name}, run {number} of {len(seeds)}", policy, seed))
-            first = first or outcome.details
-            measured.append(outcome.measures)
-        each = [{"seed": s, **m.as_json()} for s, m in zip(seeds, measured, strict=True)]
-        return Outcome({**(first or {}), "runs": each}, mean_of(measured))
-
-    async def _run(self, title: str, policy: Policy, seed: int) -> Outcome:
-        began, simulation = perf_counter(), Simulation(policy, seed, start=0)
-        with _progress(title, simulation) as expect:
-            if self.replay:
-                outcome = await experiments.replay(self.trace, simulation, self.speedup, expect)
-            else:
-                outcome = await experiments.offer(self.trace, simulation, seed, expect)
-        self.pods += outcome.measures.placed + outcome.measures.pending
-        self.seconds += perf_counter() - began
-        return outcome

@@ -1,13 +1,14 @@
 """A simulation's outcome, for people."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pilotage.cli.terminal import console, styled
+from pilotage.cli.terminal import indented, styled
+from pilotage.engine.diagnosis.entries import counted
+from pilotage.framework import some_of
 from pilotage.model import Json
 from pilotage.simulator.measures import Measures
 from pilotage.simulator.scenario import Outcome
@@ -20,14 +21,6 @@ _ALLOCATIONS = {
     "gpuAtFullDemand": "GPU allocated at 100% demand",
     "gpu": "GPU allocated",
 }
-
-
-def show(view: Group) -> None:
-    """Without the blanks that tables pad their lines with."""
-    out = console()
-    with out.capture() as captured:
-        out.print(view)
-    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 def what_if(outcomes: Mapping[str, Outcome]) -> Group:
@@ -49,24 +42,28 @@ def trace(outcomes: Mapping[str, Outcome], replay: bool, runs: int, rate: float)
 def _story(details: Json) -> Iterator[RenderableType]:
     placed, pending = details["placed"], details["pending"]
     if added := details.get("addedNodes"):
-        yield from _section(f"Added {_count(added, 'node')}", "bold", [("", _names(added))])
+        yield from _section(
+            f"Added {counted(len(added), 'node')}", "bold", [("", some_of(added, MAX_NAMES))]
+        )
     if drain := details.get("drain"):
-        yield from _section(f"Drained {_names(drain['nodes'])}", "bold", list(_drain(drain)))
+        yield from _section(
+            f"Drained {some_of(drain['nodes'], MAX_NAMES)}", "bold", list(_drain(drain))
+        )
     if placed:
         by_node: dict[str, list[str]] = {}
         for key, each in placed.items():
             by_node.setdefault(each["node"], []).append(key)
-        rows = [(node, _names(keys)) for node, keys in sorted(by_node.items())]
-        yield from _section(f"Placed {_count(placed, 'pod')}", "bold green", rows)
+        rows = [(node, some_of(keys, MAX_NAMES)) for node, keys in sorted(by_node.items())]
+        yield from _section(f"Placed {counted(len(placed), 'pod')}", "bold green", rows)
     if victims := details["preempted"]:
-        title = f"Preempted {_count(victims, 'pod')}"
-        yield from _section(title, "bold yellow", [("", _names(victims))])
+        title = f"Preempted {counted(len(victims), 'pod')}"
+        yield from _section(title, "bold yellow", [("", some_of(victims, MAX_NAMES))])
     if pending:
         by_reason: dict[str, list[str]] = {}
         for key, message in pending.items():
             by_reason.setdefault(message, []).append(key)
-        rows = [(_names(keys, 2), message) for message, keys in by_reason.items()]
-        yield from _section(f"Left {_count(pending, 'pod')} pending", "bold red", rows)
+        rows = [(some_of(keys, 2), message) for message, keys in by_reason.items()]
+        yield from _section(f"Left {counted(len(pending), 'pod')} pending", "bold red", rows)
     if fill := details.get("fill"):
         rows = [(name, f"room for {count:,}") for name, count in fill["replicas"].items()]
         yield from _section("Filled", "bold", [*rows, ("stopped by", "; ".join(fill["ranOut"]))])
@@ -83,9 +80,11 @@ def _drain(drain: Json) -> Iterator[tuple[str, str]]:
         ("staying", "staying", " (they belong to the node)"),
     ):
         if drain[key]:
-            yield label, _names(drain[key]) + why
+            yield label, some_of(drain[key], MAX_NAMES) + why
     for budget in drain["budgets"]:
-        facts = f"allows {budget['allowed']} of the {_count(budget['pods'], 'eviction')} needed"
+        facts = (
+            f"allows {budget['allowed']} of the {counted(len(budget['pods']), 'eviction')} needed"
+        )
         if budget["blocks"]:
             yield "BLOCKED", f"disruption budget {budget['name']} {facts}"
         else:
@@ -101,7 +100,7 @@ def _section(title: str, style: str, rows: list[tuple[str, str]]) -> Iterator[Re
             table.add_column(overflow="fold")
         for label, text in rows[:MAX_ROWS]:
             table.add_row(*([styled(label, "cyan")] if labelled else []), styled(text))
-        yield Padding(table, (0, 0, 0, 2), expand=False)
+        yield indented(table)
     if len(rows) > MAX_ROWS:
         yield styled(f"  and {len(rows) - MAX_ROWS:,} more lines: -o json has all", "dim")
     yield ""
@@ -134,13 +133,3 @@ def _cells(measures: Measures) -> dict[str, str]:
         },
         "Fragmentation": f"{measures.fragmentation:.2f}%",
     }
-
-
-def _names(names: Sequence[str], most: int = MAX_NAMES) -> str:
-    if len(names) <= most + 1:
-        return ", ".join(names)
-    return f"{', '.join(names[:most])} and {len(names) - most:,} more"
-
-
-def _count(things: Sequence[object], noun: str) -> str:
-    return f"{len(things):,} {noun}{'' if len(things) == 1 else 's'}"

@@ -12,15 +12,16 @@ import structlog
 from typer import Argument
 
 from pilotage.cli import options
-from pilotage.cli.source import Source, run
-from pilotage.cli.terminal import progress_bar
+from pilotage.cli.source import Source, empty_engine, run
+from pilotage.cli.terminal import Advance, progress_bar
 from pilotage.files.objects import files_of, read_objects
 from pilotage.files.yaml_text import dump_yaml
 from pilotage.framework import ApiError
 from pilotage.framework.policy import load_policy
 from pilotage.kube.listing import pages
 from pilotage.model import NODE, POD, BadInput, Json, Kind
-from pilotage.offline.loader import KindTable
+from pilotage.offline.admission import ADMISSION_KINDS
+from pilotage.offline.kinds import KindTable
 from pilotage.offline.redaction import redacted
 
 log = structlog.get_logger()
@@ -29,7 +30,7 @@ log = structlog.get_logger()
 def snapshot(
     file: Annotated[
         Path | None,
-        Argument(metavar="[FILE]", help="Where to save it. The default is standard output."),
+        Argument(metavar="FILE", help="Where to save it. Default: standard output."),
     ] = None,
     output: options.OutputSyntax = options.Syntax.JSON,
     kubeconfig: options.Kubeconfig = None,
@@ -38,7 +39,9 @@ def snapshot(
     demo: options.Demo = False,
     config: options.Config = None,
 ) -> None:
-    """Save what scheduling reads of a cluster, without environments, commands or secrets.
+    """Save what scheduling reads of a cluster.
+
+    Environments, commands and annotations that look secret are left out.
 
     \b
     Example:
@@ -47,32 +50,32 @@ def snapshot(
     """
     source = Source(kubeconfig, context, snapshot, demo)
     # With the default policy's kinds as well, the snapshot serves to try other policies too.
-    kinds = list(
-        dict.fromkeys(k for path in (None, config) for k in source.engine(load_policy(path)).kinds)
-    )
-    as_json = output is options.Syntax.JSON
+    needed = (kind for path in (None, config) for kind in empty_engine(load_policy(path)).kinds)
+    objects = _objects(source, list(dict.fromkeys((*needed, *ADMISSION_KINDS))))
+    write = _write_json if output is options.Syntax.JSON else _write_yaml
+    with _destination(file) as out, progress_bar("Saving the cluster", lambda: None) as advance:
+        run(write(_counting(objects, advance), out))
 
-    async def write(out: BinaryIO) -> None:
-        out.write(
-            b'{"apiVersion":"v1","kind":"List","items":['
-            if as_json
-            else b"apiVersion: v1\nkind: List\nitems:\n"
-        )
-        separator = b"\n"
-        with progress_bar("Saving the cluster", lambda: None) as advance:
-            async for item in _objects(source, kinds):
-                line = (
-                    separator + orjson.dumps(item, option=orjson.OPT_NON_STR_KEYS)
-                    if as_json
-                    else dump_yaml([item]).encode()
-                )
-                out.write(line)
-                separator = b",\n"
-                advance(1)
-        out.write(b"\n]}\n" if as_json else b"")
 
-    with _destination(file) as out:
-        run(write(out))
+async def _write_json(objects: AsyncIterator[Json], out: BinaryIO) -> None:
+    out.write(b'{"apiVersion":"v1","kind":"List","items":[')
+    separator = b"\n"
+    async for each in objects:
+        out.write(separator + orjson.dumps(each, option=orjson.OPT_NON_STR_KEYS))
+        separator = b",\n"
+    out.write(b"\n]}\n")
+
+
+async def _write_yaml(objects: AsyncIterator[Json], out: BinaryIO) -> None:
+    out.write(b"apiVersion: v1\nkind: List\nitems:\n")
+    async for each in objects:
+        out.write(dump_yaml([each]).encode())
+
+
+async def _counting(objects: AsyncIterator[Json], advance: Advance) -> AsyncIterator[Json]:
+    async for each in objects:
+        yield each
+        advance(1)
 
 
 async def _objects(source: Source, kinds: list[Kind[Any]]) -> AsyncIterator[Json]:

@@ -15,7 +15,7 @@ from pilotage.cli.terminal import progress_bar
 from pilotage.cluster import Cluster
 from pilotage.engine.background import refresh_once
 from pilotage.engine.engine import Engine
-from pilotage.files.objects import files_of
+from pilotage.files.objects import files_of, name_of
 from pilotage.framework import ApiError
 from pilotage.framework.policy import Policy, load_policy
 from pilotage.kube.actions import LiveApi
@@ -24,6 +24,7 @@ from pilotage.kube.kubeconfig import find_connection
 from pilotage.kube.listing import Page
 from pilotage.kube.watcher import Watcher
 from pilotage.model import NODE, POD, BadInput, Kind
+from pilotage.offline.admission import ADMISSION_KINDS
 from pilotage.offline.loader import DEMO, DEMO_POLICY, load_snapshot
 from pilotage.offline.memory import MemoryApi
 
@@ -40,6 +41,12 @@ def run(work: Coroutine[Any, Any, R]) -> R:
     except ImportError:
         return asyncio.run(work)
     return uvloop.run(work)
+
+
+def empty_engine(policy: Policy) -> Engine:
+    """For asking what a policy's plugins need."""
+    cluster = Cluster()
+    return Engine(policy, cluster, MemoryApi(cluster))
 
 
 @dataclass
@@ -86,10 +93,15 @@ class Source:
         api = MemoryApi(cluster, now) if self.file else LiveApi(self.client, read_only=read_only)
         return Engine(policy, cluster, api, seed, now)
 
-    async def loaded(self, policy: Policy, seed: int | None = None) -> Engine:
-        """An engine on the cluster as it is now, with its plugins' outside data."""
+    async def loaded(
+        self, policy: Policy, seed: int | None = None, *, admitting: bool = False
+    ) -> Engine:
+        """An engine on the cluster as it is now, with its plugins' outside data.
+
+        With `admitting`, the cluster also has the kinds that give a manifest its defaults.
+        """
         engine = self.engine(policy, seed)
-        await self.fill(engine.cluster, engine.kinds)
+        await self.fill(engine.cluster, (*engine.kinds, *(ADMISSION_KINDS if admitting else ())))
         await refresh_once(engine)
         return engine
 
@@ -104,6 +116,10 @@ class Source:
         with progress_bar("Reading the snapshot", lambda: size or None) as advance:
             options = {"on_error": _warn} if lenient else {}
             load_snapshot(path, cluster, kinds, advance, **options)
+        if not cluster.nodes:
+            log.warning(
+                f"{name_of(path)} has no nodes. `pilotage snapshot` saves all that is needed"
+            )
 
     async def _list(self, cluster: Cluster, kinds: Iterable[Kind[Any]]) -> None:
         totals: dict[Kind[Any], int] = {}

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import orjson
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.padding import Padding
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
@@ -22,6 +23,14 @@ def console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
+def show(view: RenderableType) -> None:
+    """Without the blanks that tables and indents pad their lines with."""
+    out = console()
+    with out.capture() as captured:
+        out.print(view)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
 def printable(text: object) -> str:
     """With control characters, such as the escapes that drive a terminal, spelt out."""
     plain = str(text)
@@ -32,6 +41,10 @@ def printable(text: object) -> str:
 
 def styled(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
+
+
+def indented(content: RenderableType) -> Padding:
+    return Padding(content, (0, 0, 0, 2), expand=False)
 
 
 def complain(message: str) -> None:

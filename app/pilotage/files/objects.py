@@ -25,6 +25,10 @@ MAX_DOCUMENT = 4 * 2**20
 Progress = Callable[[int], None]
 
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_NOT_MANIFESTS = {
+    "kustomization": ". For a kustomization, pipe `kubectl kustomize` into `-f -`",
+    "chart": ". For a chart, pipe `helm template` into `-f -`",
+}
 
 
 def files_of(path: Path) -> list[Path]:
@@ -91,7 +95,8 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
     except (OSError, EOFError, zlib.error) as error:
         raise BadInput(f"{name_of(path)}: {getattr(error, 'strerror', None) or error}") from None
     except BadInput as error:
-        raise BadInput(f"{name_of(path)}: {error}") from None
+        hint = _NOT_MANIFESTS.get(path.stem.lower(), "")
+        raise BadInput(f"{name_of(path)}: {error}{hint}") from None
 
 
 class _Counted(io.RawIOBase):

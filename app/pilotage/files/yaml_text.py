@@ -27,10 +27,7 @@ def load_yaml(text: str) -> list[Any]:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         if "recursion limit" in problem or "nesting depth" in problem:
             raise BadInput(_TOO_DEEP) from None
-        hint = (
-            " (YAML is indented with spaces, not tabs)" if re.search(r"^ *\t", text, re.M) else ""
-        )
-        raise BadInput(f"is not valid YAML: {problem}{hint}") from None
+        raise BadInput(f"is not valid YAML: {problem}{_likely_cause(text)}") from None
     return [_merged(each) if "<<" in text else each for each in documents if each is not None]
 
 
@@ -41,6 +38,16 @@ def dump_yaml(value: object) -> str:
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:  # noqa: ARG002
         return True
+
+
+def _likely_cause(text: str) -> str:
+    if re.search(r"\{\{[- ]", text):
+        return " (a template must be rendered first, as by `helm template`)"
+    if re.search(r"^ *\t", text, re.M):
+        return " (YAML is indented with spaces, not tabs)"
+    if re.search(r"^ *\xa0|:\xa0", text, re.M):
+        return " (it has no-break spaces, as text from a web page may)"
+    return ""
 
 
 def _looks_deep(text: str) -> bool:

@@ -13,6 +13,7 @@ from pilotage.framework.events import (
 from pilotage.framework.plugin import Arguments, Plugin, filter_plugin, score_plugin
 from pilotage.framework.reports import Device, Finding
 from pilotage.framework.verdicts import SKIP, Fix, Gang, Permission, Reject, Rejection, Skip
+from pilotage.framework.wording import some_of
 from pilotage.model import Node, Pod
 
 __all__ = [
@@ -47,4 +48,5 @@ __all__ = [
     "Skip",
     "filter_plugin",
     "score_plugin",
+    "some_of",
 ]

@@ -101,7 +101,7 @@ def _check_set(
     plugin_set: PluginSet, point: str, known: Collection[str], registry: Registry, path: str
 ) -> None:
     for i, each in enumerate(plugin_set.disabled):
-        if each.name != "*":
+        if each.name not in ("*", *upstream.RETIRED):
             _check_name(each.name, known, f"{path}.disabled[{i}].name")
     for i, each in enumerate(plugin_set.enabled):
         where = f"{path}.enabled[{i}].name"

@@ -23,18 +23,23 @@ DEFAULT_PROFILE = {
     "DefaultBinder": 1,
 }
 PREEMPTION = "DefaultPreemption"
+PREEMPTION_KEYS = ("apiVersion", "kind", "minCandidateNodesPercentage", "minCandidateNodesAbsolute")
+EXTENDER_KEYS = (
+    *("urlPrefix", "filterVerb", "preemptVerb", "prioritizeVerb", "bindVerb", "weight"),
+    *("enableHTTPS", "tlsConfig", "httpTimeout", "nodeCacheCapable", "managedResources"),
+    "ignorable",
+)
 RESOURCE_FIT = "NodeResourcesFit"
 # A policy may name these, and Pilotage passes them on without running them.
 LEFT_TO_SCHEDULER = frozenset({"DynamicResources", PREEMPTION, "DefaultBinder"})
 # kube-scheduler does not start without one plugin at each of these points.
 INDISPENSABLE = {"queueSort": "PrioritySort", "bind": "DefaultBinder"}
-# The rest do more in kube-scheduler than to judge nodes.
-MAY_TAKE_OVER = (
-    frozenset(DEFAULT_PROFILE)
-    - LEFT_TO_SCHEDULER
-    - {
-        "SchedulingGates",
-        "PrioritySort",
-        "VolumeBinding",
-    }
+# These do more in kube-scheduler than to judge nodes.
+_MORE_THAN_JUDGES = {"SchedulingGates", "PrioritySort", "VolumeBinding", *LEFT_TO_SCHEDULER}
+MAY_TAKE_OVER = frozenset(DEFAULT_PROFILE) - _MORE_THAN_JUDGES
+# Plugins of earlier releases. Configurations still disable them, which kube-scheduler accepts.
+RETIRED = (
+    *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "SelectorSpread"),
+    *("NodeResourcesLeastAllocated", "NodeResourcesMostAllocated", "RequestedToCapacityRatio"),
+    *("NodeLabel", "NodePreferAvoidPods", "ServiceAffinity"),
 )

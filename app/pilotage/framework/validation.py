@@ -20,10 +20,18 @@ def validated(model: type[M], raw: object, path: str = "") -> M:
     try:
         return model.model_validate(without_nulls(raw), extra=extra)
     except ValidationError as failure:
-        # A misspelt key also shows as a missing one, and is the better of the two to report.
-        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        error = min(failure.errors(), key=_rank)
         where = path_text(path, error["loc"])
         raise BadInput(f"{where}: {_problem(model, error)}".removeprefix(": ")) from None
+
+
+def _rank(error: ErrorDetails) -> int:
+    """The wrong file explains all its other errors, and a misspelt key explains a missing one."""
+    if error["loc"] == ("kind",):
+        return 0
+    if error["loc"] == ("apiVersion",):
+        return 1
+    return 2 if error["type"] == "extra_forbidden" else 3
 
 
 def without_nulls(raw: Any) -> Any:

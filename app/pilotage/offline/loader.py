@@ -2,22 +2,37 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import orjson
+import structlog
+
 from pilotage.cluster import Cluster
 from pilotage.files.objects import Progress, files_of, name_of, read_objects
-from pilotage.model import POD, BadInput, Json, Kind, Object, Pod
+from pilotage.model import POD, BadInput, Fields, Json, Kind, Object, Pod
+from pilotage.model.meta import fingerprint
+from pilotage.model.pod_spec import PodSpec, parse_pod_spec
 from pilotage.model.storage import VOLUME_CLAIM
-from pilotage.offline import manifests
+from pilotage.offline import admission, manifests
+from pilotage.offline.kinds import KindTable, check_kind, title_of
 
 DEMO = Path(str(resources.files("pilotage.offline") / "demo.json"))
 DEMO_POLICY = DEMO.with_name("demo-policy.yaml")
 
+log = structlog.get_logger()
+
 
 def _refuse(error: BadInput) -> None:
     raise error
+
+
+@lru_cache(maxsize=256)
+def warn_once(message: str) -> None:
+    """Every replica, under every policy, would give the same warning."""
+    log.warning(message)
 
 
 class Loader:
@@ -37,8 +52,11 @@ class Loader:
         on_error: Callable[[BadInput], None] = _refuse,
     ) -> None:
         self.pods: dict[str, Pod] = {}
-        self._cluster, self._kinds = cluster, KindTable(kinds)
+        self._cluster, self._kinds = cluster, KindTable((*kinds, *admission.ADMISSION_KINDS))
         self._namespace, self._hold_pods, self._on_error = namespace, hold_pods, on_error
+        # By a written pod's key, its file and its spec, until it is known what admission adds.
+        self._written: dict[str, tuple[str, bytes]] = {}
+        self._specs: dict[bytes, bytes] = {}
         self._incomplete: dict[tuple[Kind[Any], str], str] = {}
         self._unnamed = 0
         self._key_of_uid: dict[str, str] = {}
@@ -52,6 +70,10 @@ class Loader:
     def add(self, raw: Json, source: str) -> None:
         """Objects of kinds that nothing needs are passed over."""
         if (kind := self._kinds.of(raw)) is None:
+            try:
+                check_kind(raw)
+            except BadInput as error:
+                warn_once(f"{source}: {title_of(raw)} is passed over: {error}")
             return
         try:
             self._add(kind, raw, source)
@@ -59,14 +81,15 @@ class Loader:
             self._on_error(BadInput(f"{source}: {error}"))
 
     def finish(self) -> None:
-        specs: dict[int, Any] = {}
+        self._finish_written()
+        specs: dict[int, tuple[PodSpec, PodSpec]] = {}
         for (kind, key), source in self._incomplete.items():
             try:
                 if kind is VOLUME_CLAIM:
                     claim = self._cluster.objects(VOLUME_CLAIM)[key]
                     self._put(kind, manifests.with_storage_class(claim, self._cluster))
                     continue
-                pod = self.pods[key] if self._hold_pods else self._cluster.pods[key]
+                pod = self._pod(key)
                 # Replicas go on sharing one spec. The old one is kept so that its id stays its own.
                 if id(pod.spec) not in specs:
                     specs[id(pod.spec)] = pod.spec, manifests.with_priority(pod, self._cluster).spec
@@ -76,14 +99,48 @@ class Loader:
                 self._on_error(BadInput(f"{source}: {error}"))
         self._incomplete.clear()
 
+    def _finish_written(self) -> None:
+        ranges: dict[str, list[admission.LimitRange]] = {}
+        for each in self._cluster.objects(admission.LIMIT_RANGE).values():
+            ranges.setdefault(each.namespace, []).append(each)
+        for key, (source, written) in self._written.items():
+            pod = self._pod(key)
+            if pod.namespace not in ranges and b'"runtimeClassName"' not in written:
+                continue
+            try:
+                spec = Fields(orjson.loads(written), "spec")
+                admission.apply_limit_ranges(spec, ranges.get(pod.namespace, []))
+                self._apply_runtime_class(spec, source)
+                admitted = parse_pod_spec(pod.namespace, spec, Fields({}), infeasible=False)
+                self._put(POD, replace(pod, spec=admitted))
+            except BadInput as error:
+                self._on_error(BadInput(f"{source}: Pod {key}: {error}"))
+        self._written.clear()
+
+    def _apply_runtime_class(self, spec: Fields, source: str) -> None:
+        """One that is missing is no error: a snapshot may lack the kind, or a user the right."""
+        name = spec.text("runtimeClassName")
+        if runtime := self._cluster.objects(admission.RUNTIME_CLASS).get(name):
+            admission.apply_runtime_class(spec, runtime)
+        elif name:
+            warn_once(
+                f"{source}: RuntimeClass {name!r} is not known, so its overhead and its choice of "
+                "nodes are left out"
+            )
+
     def _add(self, kind: Kind[Any], raw: Json, source: str) -> None:
-        if manifests.is_manifest(raw):
+        if written := manifests.is_manifest(raw):
             self._admit(kind, raw)
         parsed = kind.parse(raw)
         if kind is POD and self._key_of_uid.setdefault(parsed.uid, parsed.key) != parsed.key:
             # A pod that was copied and renamed by hand is another pod.
             parsed = replace(parsed, uid=parsed.key)
         self._put(kind, parsed)
+        if kind is POD and written:
+            spec = fingerprint({k: v for k, v in raw["spec"].items() if k != "nodeName"})
+            self._written[parsed.key] = source, self._specs.setdefault(spec, spec)
+        elif kind is POD and self._written:
+            self._written.pop(parsed.key, None)
         field = "priority" if kind is POD else "storageClassName" if kind is VOLUME_CLAIM else ""
         if field and (raw.get("spec") or {}).get(field) is None:
             self._incomplete[kind, parsed.key] = source
@@ -104,27 +161,14 @@ class Loader:
         except BadInput as error:
             raise BadInput(f"{kind.name} {kind.key_of(raw) or '(unnamed)'}: {error}") from None
 
+    def _pod(self, key: str) -> Pod:
+        return self.pods[key] if self._hold_pods else self._cluster.pods[key]
+
     def _put(self, kind: Kind[Any], parsed: Object) -> None:
         if isinstance(parsed, Pod) and self._hold_pods:
             self.pods[parsed.key] = parsed
         else:
             self._cluster.put(kind, parsed)
-
-
-class KindTable:
-    """Finds an object's kind by its name and API group, in any version of that group."""
-
-    def __init__(self, kinds: Iterable[Kind[Any]]) -> None:
-        self._by_name: dict[str, list[Kind[Any]]] = {}
-        for kind in kinds:
-            self._by_name.setdefault(kind.name.lower(), []).append(kind)
-
-    def of(self, raw: Json) -> Kind[Any] | None:
-        version = raw.get("apiVersion")
-        for kind in self._by_name.get(raw["kind"].strip().lower(), ()):
-            if not version or str(version).rpartition("/")[0] == kind.group:
-                return kind
-        return None
 
 
 def load_snapshot(

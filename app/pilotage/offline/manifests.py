@@ -1,24 +1,21 @@
 """What the API server would do to a manifest before storing it."""
 
-import difflib
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 from pilotage.cluster import ClusterView
 from pilotage.model import BadInput, Fields, Json, Pod
 from pilotage.model.affinity import PREFERRED, REQUIRED
 from pilotage.model.errors import did_you_mean
-from pilotage.model.pod_spec import CONTAINER_KEYS, SPEC_KEYS
 from pilotage.model.storage import BIND_COMPLETED, STORAGE_CLASS, VolumeClaim
 from pilotage.model.workloads import PRIORITY_CLASS
+from pilotage.offline.spelling import POD_SHAPE
 
 _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,
 }
 _WAITED_OUT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_SPEC_KEYS = (*SPEC_KEYS, "containers", "initContainers", "volumes", "nodeName")
 
 
 def is_manifest(raw: Json) -> bool:
@@ -31,18 +28,10 @@ def admit_pod(raw: Json) -> None:
     """Check a written pod's spelling, and add what admission would."""
     fields = Fields(raw)
     spec, labels = fields.child("spec"), fields.child("metadata").text_map("labels")
-    _check_spelling(spec, _SPEC_KEYS)
+    POD_SHAPE.check(fields)
     if not spec.items("containers"):
         raise spec.error("containers", "is missing")
-    for container in spec.children("containers") + spec.children("initContainers"):
-        _check_spelling(container, CONTAINER_KEYS)
-        _check_spelling(container.child("resources"), ("requests", "limits"))
-    affinity = spec.child("affinity")
-    sides = ("nodeAffinity", "podAffinity", "podAntiAffinity")
-    _check_spelling(affinity, sides)
-    for side in sides:
-        _check_spelling(affinity.child(side), (REQUIRED, PREFERRED))
-    for term in _pod_terms(affinity):
+    for term in _pod_terms(spec.child("affinity")):
         _merge_label_keys(term, labels)
     covered = {
         each.text("key")
@@ -92,20 +81,6 @@ def with_storage_class(claim: VolumeClaim, cluster: ClusterView) -> VolumeClaim:
     if not defaults or claim.storage_class:
         return claim
     return replace(claim, storage_class=min(defaults, key=lambda c: (-c.created, c.name)).name)
-
-
-def _check_spelling(fields: Fields, read: tuple[str, ...]) -> None:
-    """A key that is nearly one that scheduling reads would otherwise be lost without a word."""
-    for key in fields.raw:
-        if key not in read and (meant := _nearly(str(key)[:100], read)):
-            raise fields.error(key, f"unknown field. Did you mean {meant!r}?")
-
-
-@lru_cache(maxsize=1024)
-def _nearly(key: str, read: tuple[str, ...]) -> str | None:
-    by_lower = {each.lower(): each for each in read}
-    close = difflib.get_close_matches(key.lower(), by_lower, n=1, cutoff=0.88)
-    return by_lower[close[0]] if close else None
 
 
 def _pod_terms(affinity: Fields) -> Iterator[Fields]:

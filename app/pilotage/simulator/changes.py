@@ -63,7 +63,7 @@ def select_nodes(cluster: Cluster, wishes: Iterable[str]) -> list[str]:
             labels = {f"{k}={v}" for node in cluster.nodes.values() for k, v in node.labels.items()}
             same_key = set(filter(None, values.values()))
             hint = did_you_mean(value, same_key) if same_key else did_you_mean(wish, labels)
-            raise BadInput(f"--drain: no node has the label {quoted(wish)}.{hint}")
+            raise BadInput(f"no node to drain has the label {quoted(wish)}.{hint}")
         names.update(name for name, each in values.items() if each == value)
     return sorted(names)
 

@@ -1,21 +1,24 @@
 """Applying manifests to a cluster in memory, with its controllers' part in that."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pilotage.cluster import Cluster
 from pilotage.files.objects import files_of, name_of, read_objects
+from pilotage.framework import some_of
 from pilotage.model import BadInput, Json, Kind, Pod, Selector, Toleration
 from pilotage.model.fields import Fields
 from pilotage.model.selectors import NodeTerm, Requirement
 from pilotage.model.storage import VOLUME_CLAIM
 from pilotage.model.taints import parse_toleration
-from pilotage.offline.loader import Loader
+from pilotage.offline import spelling
+from pilotage.offline.kinds import check_kind, title_of, workload_kind
+from pilotage.offline.loader import Loader, warn_once
 from pilotage.simulator.volumes import bind_immediate
-from pilotage.simulator.workloads import MAX_PODS, Workload, kind_of, read_workload
+from pilotage.simulator.workloads import MAX_PODS, Workload, read_workload
 
 _ANY_NO_SCHEDULE: Toleration = parse_toleration(
     Fields({"operator": "Exists", "effect": "NoSchedule"})
@@ -41,7 +44,9 @@ class Manifests:
         found, workloads, unnamed = cls(namespace, as_written), {}, 0
         for file in (each for path in paths for each in files_of(path)):
             for raw in read_objects(file):
-                if (kind := kind_of(raw)) is None or (as_written and kind == "Pod"):
+                kind = workload_kind(raw)
+                _proofread(raw, kind, name_of(file))
+                if kind is None or (as_written and kind == "Pod"):
                     found.others.append((raw, name_of(file)))
                     continue
                 workload = read_workload(kind, raw, namespace, name_of(file))
@@ -53,6 +58,12 @@ class Manifests:
         if (total := sum(each.replicas for each in found.workloads)) > MAX_PODS:
             raise BadInput(f"the files ask for {total:,} pods, and the limit is {MAX_PODS:,}")
         return found
+
+    def nothing(self, paths: Iterable[Path], problem: str) -> BadInput:
+        """The error for files that lack what was asked for, with the kinds that they have."""
+        kinds = list(dict.fromkeys(raw["kind"] for raw, _ in self.others))
+        only = f", only {some_of(kinds, 6)}" if kinds else ""
+        return BadInput(f"{', '.join(map(name_of, paths))}: {problem}{only}")
 
 
 class Controllers:
@@ -114,6 +125,33 @@ class Controllers:
     def _loader(self) -> Loader:
         namespace = self._manifests.namespace
         return Loader(self._cluster, self._kinds, namespace=namespace, hold_pods=True)
+
+
+def _proofread(raw: Json, kind: str | None, source: str) -> None:
+    try:
+        check_kind(raw)
+        if kind:
+            (spelling.POD_SHAPE if kind == "Pod" else spelling.WORKLOAD_SHAPE).check(Fields(raw))
+            for spec in _pod_specs(raw):
+                spelling.check_resource_names(spec)
+    except BadInput as error:
+        raise BadInput(f"{source}: {title_of(raw)}: {error}") from None
+    if not kind and any(_pod_specs(raw)):
+        warn_once(f"{source}: {title_of(raw)} is passed over: only its controller knows its pods")
+
+
+def _pod_specs(value: object, path: str = "") -> Iterator[Fields]:
+    """Whatever has a list of containers, down to the depth of any pod template."""
+    if path.count(".") + path.count("[") > 12:
+        return
+    if isinstance(value, list):
+        for i, each in enumerate(value):
+            yield from _pod_specs(each, f"{path}[{i}]")
+    elif isinstance(value, dict) and isinstance(value.get("containers"), list):
+        yield Fields(value, path)
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield from _pod_specs(each, f"{path}.{key}".removeprefix("."))
 
 
 def _pinned(pod: Pod, node_name: str) -> Pod:

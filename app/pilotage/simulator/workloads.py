@@ -6,21 +6,11 @@ from dataclasses import dataclass, field
 
 from pilotage.model import BadInput, Fields, Json
 from pilotage.model.meta import fingerprint
+from pilotage.model.selectors import parse_selector
+from pilotage.offline.kinds import WORKLOAD_VERSIONS
 
 MAX_PODS = 200_000
 
-# The API group of each kind.
-_KINDS = {
-    "Deployment": "apps",
-    "ReplicaSet": "apps",
-    "StatefulSet": "apps",
-    "DaemonSet": "apps",
-    "Job": "batch",
-    "CronJob": "batch",
-    "ReplicationController": "",
-    "Pod": "",
-}
-_BY_LOWER = {kind.lower(): kind for kind in _KINDS}
 _DAEMON_TOLERATIONS = [
     {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": effect}
     for effect, keys in (
@@ -87,14 +77,6 @@ class Workload:
         }
 
 
-def kind_of(raw: Json) -> str | None:
-    """The kind of a workload, and `None` for any other object."""
-    kind, version = _BY_LOWER.get(raw["kind"].strip().lower()), raw.get("apiVersion")
-    return (
-        kind if kind and (not version or str(version).rpartition("/")[0] == _KINDS[kind]) else None
-    )
-
-
 def read_workload(kind: str, raw: Json, namespace: str, source: str) -> Workload:
     fields, name = Fields(raw), "(unnamed)"
     try:
@@ -129,6 +111,8 @@ def _read_controller(workload: Workload, spec: Fields) -> None:
         raise spec.error("template", "is missing")
     template = workload.template = _template(spec.child("template"))
     labels, pod_spec = template["metadata"]["labels"], template["spec"]
+    if kind != "ReplicationController":
+        parse_selector(spec, "selector")  # An error is to name this workload, not its ReplicaSet.
     selector = spec.raw.get("selector") or {"matchLabels": dict(labels)}
     revision = hashlib.sha256(fingerprint(template)).hexdigest()[:10]
     workload.replicas = _count(spec, "replicas")
@@ -152,7 +136,7 @@ def _read_controller(workload: Workload, spec: Fields) -> None:
         pod_spec["tolerations"] = given + _DAEMON_TOLERATIONS
     elif kind == "ReplicationController":
         selector = spec.raw.get("selector") or dict(labels)
-    version = f"{_KINDS[kind]}/v1".lstrip("/")
+    version = WORKLOAD_VERSIONS[kind]
     uid, size = f"{workload.namespace}/{name}", "parallelism" if kind == "Job" else "replicas"
     template["metadata"]["ownerReferences"] = _owner(version, kind, name, uid)
     workload.controller = {

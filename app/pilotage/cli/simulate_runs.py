@@ -1,0 +1,78 @@
+"""Running `simulate`'s what-ifs and traces for each policy, with a progress bar."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import perf_counter
+
+from pilotage.cli.source import Source, run
+from pilotage.cli.terminal import progress_bar
+from pilotage.framework.policy import Policy
+from pilotage.kube.actions import LiveApi
+from pilotage.offline.admission import ADMISSION_KINDS
+from pilotage.simulator import experiments
+from pilotage.simulator.measures import mean_of
+from pilotage.simulator.scenario import Outcome, Scenario, play
+from pilotage.simulator.simulation import Simulation
+from pilotage.simulator.traces import Trace, sharing
+
+
+@contextmanager
+def _progress(title: str, simulation: Simulation) -> Iterator[experiments.Expect]:
+    totals: list[int] = []
+    with progress_bar(title, lambda: sum(totals) or None) as advance:
+        simulation.on_attempt = lambda: advance(1)
+        yield totals.append
+
+
+async def play_all(
+    scenario: Scenario, source: Source, policies: dict[str, Policy], seed: int
+) -> dict[str, Outcome]:
+    outside = None if source.file else LiveApi(source.client, read_only=True)
+    simulations = {name: Simulation(each, seed, outside) for name, each in policies.items()}
+    first, *others = simulations.values()
+    kinds = dict.fromkeys(kind for each in simulations.values() for kind in each.engine.kinds)
+    if scenario.manifests.workloads:
+        kinds |= dict.fromkeys(ADMISSION_KINDS)
+    # It is read once, so that every policy meets the same cluster.
+    await source.fill(first.cluster, kinds)
+    for other in others:
+        other.now = first.now
+        for kind in kinds:
+            other.cluster.replace(kind, first.cluster.objects(kind))
+    outcomes = {}
+    for name, simulation in simulations.items():
+        with _progress(f"Simulating {name}", simulation) as expect:
+            outcomes[name] = await play(scenario, simulation, expect)
+    return outcomes
+
+
+@dataclass
+class TraceRuns:
+    trace: Trace
+    replay: bool
+    speedup: float
+    pods: float = 0
+    seconds: float = 0
+
+    def mean(self, name: str, policy: Policy, seeds: range) -> Outcome:
+        """The pods are those of the first seed, and the figures are means."""
+        policy = sharing(policy)
+        first, measured = None, []
+        for number, seed in enumerate(seeds, 1):
+            outcome = run(self._run(f"{name}, run {number} of {len(seeds)}", policy, seed))
+            first = first or outcome.details
+            measured.append(outcome.measures)
+        each = [{"seed": s, **m.as_json()} for s, m in zip(seeds, measured, strict=True)]
+        return Outcome({**(first or {}), "runs": each}, mean_of(measured))
+
+    async def _run(self, title: str, policy: Policy, seed: int) -> Outcome:
+        began, simulation = perf_counter(), Simulation(policy, seed, start=0)
+        with _progress(title, simulation) as expect:
+            if self.replay:
+                outcome = await experiments.replay(self.trace, simulation, self.speedup, expect)
+            else:
+                outcome = await experiments.offer(self.trace, simulation, seed, expect)
+        self.pods += outcome.measures.placed + outcome.measures.pending
+        self.seconds += perf_counter() - began
+        return outcome
