@@ -15,7 +15,7 @@ def _ports(pod: Pod) -> list[tuple[HostPort, int]]:
 class NodePorts(Plugin):
     """Keeps a pod off nodes where one of its host ports is taken."""
 
-    recheck = True
+    recheck = "node"
 
     def __init__(self) -> None:
         self._taken = self.cluster.tally(_ports, shelves=lambda port: [port.port])

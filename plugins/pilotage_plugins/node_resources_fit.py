@@ -34,7 +34,7 @@ class NodeResourcesFit(Plugin):
 
     args: Args
     normalized = True
-    recheck = True
+    recheck = "node"
 
     def __init__(self) -> None:
         strategy = self.args.scoring_strategy

@@ -1,6 +1,7 @@
 """After any events and undone trials, every column and index equals one built from scratch."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from hypothesis import given, settings
@@ -31,6 +32,8 @@ STEPS = [
     "pod",
     "pod",
     "pod",
+    "update",
+    "update",
     "drop node",
     "drop pod",
     "trial",
@@ -69,6 +72,15 @@ class World:
         made["metadata"]["deletionTimestamp"] = d.maybe(0.1, ["2026-01-01T00:00:00Z"])
         return POD.parse(made)
 
+    def updated(self, old):
+        """With the same spec, which lets the cache spare itself some counting."""
+        other = self.pod()
+        changes = [
+            *({name: getattr(other, name)} for name in ("labels", "claims", "disks")),
+            *({"terminating": True}, {"started": self.dice.random()}),
+        ]
+        return replace(old, **self.dice.choice(changes))
+
     def node(self):
         return NODE.parse(random_cluster.make_node(self.dice, self.dice.choice(NAMES)))
 
@@ -76,6 +88,8 @@ class World:
         d, cluster = self.dice, self.cluster
         if what in ("node", "pod"):
             cluster.put(*((NODE, self.node()) if what == "node" else (POD, self.pod())))
+        elif what == "update" and cluster.pods:
+            cluster.put(POD, self.updated(d.choice(list(cluster.pods.values()))))
         elif what == "drop node":
             cluster.delete(NODE, d.choice(NAMES))
         elif what == "drop pod":
@@ -94,6 +108,7 @@ class World:
         with cluster.trial():
             for _ in range(d.randint(1, 5)):
                 cluster.place(self.pod().on(d.choice(NAMES)))
+                cluster.place(self.updated(d.choice(list(cluster.placed.values()))))
                 cluster.lift(d.choice(list(cluster.placed)))
                 node = self.node()
                 cluster.set_node(node.name, d.choice([node, None]))

@@ -16,12 +16,15 @@ RowWatcher = Callable[[int, Node | None], None]
 
 
 class Layout:
+    """`sums` count only what `_count_alike` compares. `counters` may read anything of a pod."""
+
     def __init__(self, columns: Columns, on_row: RowWatcher) -> None:
         self.nodes: dict[str, NodeInfo] = {}
         self.row_of: dict[str, int] = {}
         self.membership_version = 0
         self.placed: dict[str, Pod] = {}
-        self.counters: list[PodCounter] = [columns.count]
+        self.sums: list[PodCounter] = [columns.count]
+        self.counters: list[PodCounter] = []
         self.undo: list[Callable[[], object]] | None = None
         self._columns = columns
         self._on_row = on_row
@@ -31,10 +34,14 @@ class Layout:
 
     def place(self, pod: Pod) -> None:
         """Put a pod on the node that it names, in place of any earlier form of it."""
-        if pod.uid in self.placed:
+        earlier, info = self.placed.get(pod.uid), self.nodes.get(pod.node_name)
+        if earlier and info and _count_alike(earlier, pod):
+            self._exchange(earlier, pod, info)
+            return
+        if earlier:
             self.lift(pod.uid)
         self.placed[pod.uid] = pod
-        if info := self.nodes.get(pod.node_name):
+        if info:
             self._enter(pod, info)
         else:
             self._unhoused.setdefault(pod.node_name, {})[pod.uid] = pod
@@ -88,14 +95,36 @@ class Layout:
     def _enter(self, pod: Pod, info: NodeInfo) -> None:
         info.by_uid[pod.uid] = pod
         info.generation = next(self._generations)
-        for count in self.counters:
+        for count in self.sums + self.counters:
             count(pod, info, 1)
 
     def _leave(self, pod: Pod, info: NodeInfo) -> None:
         del info.by_uid[pod.uid]
         info.generation = next(self._generations)
-        for count in self.counters:
+        for count in self.sums + self.counters:
             count(pod, info, -1)
+
+    def _exchange(self, old: Pod, new: Pod, info: NodeInfo) -> None:
+        """Most events are of this kind: a claimed pod is seen bound, or its status moves on."""
+        del self.placed[old.uid], info.by_uid[old.uid]
+        for count in self.counters:
+            count(old, info, -1)
+        self.placed[new.uid] = info.by_uid[new.uid] = new
+        info.generation = next(self._generations)
+        for count in self.counters:
+            count(new, info, 1)
+        if self.undo is not None:
+            self.undo.append(partial(self.place, old))
+
+
+def _count_alike(old: Pod, new: Pod) -> bool:
+    return (
+        old.spec is new.spec
+        and old.node_name == new.node_name
+        and old.namespace == new.namespace
+        and old.labels == new.labels
+        and old.terminating == new.terminating
+    )
 
 
 class Trial:

@@ -39,7 +39,7 @@ class ClusterView:
         self._columns = Columns()
         self._layout = Layout(self._columns, self._on_row)
         self._census = Census(self._columns)
-        self._layout.counters.append(self._census.count)
+        self._layout.sums.append(self._census.count)
         self._groups: IdleCache[Hashable, Groups[Any]] = IdleCache(MAX_GROUPINGS)
         self._tallies: dict[Hashable, Tally[Any]] = {}
         self._stores: dict[Kind[Any], Store[Any]] = {}

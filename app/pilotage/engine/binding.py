@@ -116,7 +116,7 @@ class Binder:
             claim = self._ledger.claims.get(pod.uid)
             if not claim or (claim.state, claim.pod.node_name) != (State.RESERVED, node_name):
                 claim = None
-            if not claim or claim.checked != self._judge.epoch:
+            if not claim or claim.checked != self._judge.stamp(claim.pod):
                 placed = self._recheck(pod, node_name)
                 if not claim or claim.pod != placed:
                     claim = self.reservations.reserve(placed)

@@ -246,7 +246,4 @@ def _describe(decision: Decision, offered: int, choice: Choice, rejected: list[R
             counts[each.text] += len(each.positions)
         decision.reasons = dict(counts.most_common(MAX_REASONS_KEPT))
     if choice.placed and choice.scores:
-        decision.node = choice.placed.node_name
-        chosen = choice.scores.at(int(np.count_nonzero(choice.verdicts.fits[: choice.position])))
-        others = [each for each in choice.scores.best(BEST_KEPT) if each.node != chosen.node]
-        decision.best = [chosen, *others[: BEST_KEPT - 1]]
+        decision.node, decision.best = choice.placed.node_name, choice.best(BEST_KEPT)

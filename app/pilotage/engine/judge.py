@@ -14,7 +14,7 @@ from pilotage.cluster.arrays import extremes
 from pilotage.engine.errors import PluginError
 from pilotage.engine.ledger import Claim, Ledger, State
 from pilotage.engine.pipeline import Pipeline
-from pilotage.engine.results import Scores, Verdicts
+from pilotage.engine.results import Ranked, Scores, Verdicts
 from pilotage.framework import Api, Rejection
 from pilotage.framework.plugin import Host
 from pilotage.framework.policy import Policy
@@ -37,6 +37,13 @@ class Choice:
     scores: Scores | None = None
     position: int = -1
     placed: Pod | None = None
+
+    def best(self, count: int) -> list[Ranked]:
+        """The chosen node, and then the best of the others."""
+        if not self.scores:
+            return []
+        chosen = int(np.count_nonzero(self.verdicts.fits[: self.position]))
+        return self.scores.best(count, first=chosen)
 
 
 class Judge:
@@ -66,6 +73,13 @@ class Judge:
     def epoch(self) -> int:
         """Grows whenever a verdict might have changed."""
         return self._changes + self.ledger.version
+
+    def stamp(self, placed: Pod) -> int:
+        """Stays the same for as long as checking the pod's place again could show nothing new."""
+        if not self.pipeline(placed).rechecks_only_the_node:
+            return self.epoch
+        node = self.cluster.nodes.get(placed.node_name)
+        return node.generation if node else 0
 
     def changed(self) -> None:
         self._changes += 1

@@ -36,7 +36,7 @@ class Claim:
     """One attempt's hold on a node. A late handler has an old `Claim`, and frees nothing with it.
 
     Once the Binding is `sent`, only the API server can say how the claim ends. `checked` is
-    the judge's epoch at which the claim was last known to fit.
+    the judge's stamp at which the claim was last known to fit.
     """
 
     pod: Pod

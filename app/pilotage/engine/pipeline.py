@@ -50,6 +50,9 @@ class Pipeline:
             for step in self._filters
             if self.plugins[step.plugin].recheck or self.plugins[step.plugin].resources
         ]
+        self.rechecks_only_the_node = not self.hooks("assign") and all(
+            self.plugins[step.plugin].recheck == "node" for step in self._rechecks
+        )
         self._scorers = [self._step(name, "score") for name in profile.points["score"]]
         self._feed_indexes(cluster)
 

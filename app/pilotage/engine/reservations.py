@@ -34,7 +34,7 @@ class Reservations:
         except AttemptError as error:
             self._judge.ledger.release(claim, why=str(error))
             raise
-        claim.checked = self._judge.epoch
+        claim.checked = self._judge.stamp(placed)
         return claim
 
     def _unreserve(self, hooks: list[Hook], claim: Claim) -> None:

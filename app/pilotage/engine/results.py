@@ -116,10 +116,11 @@ class Scores:
         scores = {name: _plain(each.item(position)) for name, each in self.by_plugin.items()}
         return Ranked(self.nodes[position].name, _plain(self.total.item(position)), scores)
 
-    def best(self, count: int) -> list[Ranked]:
-        left, ranked = self.total.copy(), []
+    def best(self, count: int, first: int | None = None) -> list[Ranked]:
+        """`first` is the position of a node to put before the others."""
+        left, ranked = self.total.copy(), list[Ranked]()
         for _ in range(min(count, len(left))):
-            position = int(left.argmax())
+            position = int(left.argmax()) if ranked or first is None else first
             ranked.append(self.at(position))
             left[position] = -1
         return ranked

@@ -98,11 +98,11 @@ class ShadowEngine(Engine):
                 decision.outcome, decision.why = "refused", f"{plugin}: {rejection.text}"
                 return plugin
         assert scores
-        ours, theirs = decision.best[0], scores.at(int(here[verdicts.fits].argmax()))
+        taken = int(here[verdicts.fits].argmax())
+        ours, theirs = decision.best[0], scores.at(taken)
         if theirs.total >= ours.total:
-            others = [each for each in decision.best if each.node != actual.name]
             decision.outcome, decision.node = "agreed", actual.name
-            decision.best = [theirs, *others[: BEST_KEPT - 1]]
+            decision.best = scores.best(BEST_KEPT, first=taken)
             return ""
         plugin = max(ours.scores, key=lambda name: ours.scores[name] - theirs.scores[name])
         decision.outcome = "differed"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -45,8 +45,9 @@ class Plugin:
     permissions: Collection[Permission] = ()
     # Extended resources that this plugin counts, in place of NodeResourcesFit.
     resources: Collection[str] = ()
-    # Run the filter again in /bind. For limits that must hold exactly.
-    recheck: bool = False
+    # Run the filter again in /bind, for limits that must hold exactly. "node" says that it reads
+    # only the node and the pods on it, so there is no need while those are unchanged.
+    recheck: bool | Literal["node"] = False
     # The scores are 0-100 already, and are not to be scaled.
     normalized: bool = False
     # The pause between two calls of `refresh`.

@@ -21,6 +21,8 @@ MAX_VALUES = 5_000_000
 # The API server takes no larger object.
 MAX_POD = 3 * 2**20
 
+_TOO_LARGE = f"the body is larger than {MAX_BODY >> 20} MiB"
+
 
 class Malformed(Exception):
     """The request is answered with this status, and an `Error` that names the cause."""
@@ -32,9 +34,8 @@ class Malformed(Exception):
 
 async def read_body(request: Request) -> bytes:
     """The content type is not looked at, so that plain `curl -d @file` works."""
-    too_large = Malformed(413, f"the body is larger than {MAX_BODY >> 20} MiB")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY:
-        raise too_large
+    if int(dict(request.scope["headers"]).get(b"content-length", 0)) > MAX_BODY:
+        raise Malformed(413, _TOO_LARGE)
     chunks, size, more = [], 0, True
     while more:
         message = await request.receive()
@@ -43,7 +44,7 @@ async def read_body(request: Request) -> bytes:
         chunks.append(message.get("body", b""))
         size, more = size + len(chunks[-1]), message.get("more_body", False)
         if size > MAX_BODY:
-            raise too_large
+            raise Malformed(413, _TOO_LARGE)
     return b"".join(chunks)
 
 

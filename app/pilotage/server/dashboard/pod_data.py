@@ -6,7 +6,6 @@ from pilotage.cluster import Mask
 from pilotage.engine.diagnosis.pending import explaining
 from pilotage.engine.engine import Engine
 from pilotage.engine.explanation import Explanation, detail_of
-from pilotage.engine.results import Ranked
 from pilotage.framework import Rejection
 from pilotage.model import Json, Object, Pod
 
@@ -42,22 +41,13 @@ def pod_in_full(engine: Engine, pod: Pod) -> Json:
             "nodes": len(verdicts.nodes),
             "fitting": int(np.count_nonzero(verdicts.fits)),
             "notes": explanation.notes,
-            "best": [each._asdict() for each in _best(explanation)],
+            "best": [each._asdict() for each in explanation.choice.best(BEST_SHOWN)],
             "reasons": _reasons(explanation),
             "fixes": [
                 {"text": text, "count": len(nodes), "nodes": nodes[:NODES_SHOWN]}
                 for text, nodes in explanation.fixes[:FIXES_SHOWN]
             ],
         }
-
-
-def _best(explanation: Explanation) -> list[Ranked]:
-    choice = explanation.choice
-    if not choice.scores:
-        return []
-    chosen = choice.scores.at(int(np.count_nonzero(choice.verdicts.fits[: choice.position])))
-    others = [each for each in choice.scores.best(BEST_SHOWN) if each.node != chosen.node]
-    return [chosen, *others[: BEST_SHOWN - 1]]
 
 
 def _reasons(explanation: Explanation) -> list[Json]:
