@@ -97,6 +97,15 @@ def test_a_failing_api_server_is_given_time(proxy, watching, status, least_pause
     server.wait_ready()
 
 
+def test_a_custom_resource_that_fails_holds_up_no_other_pod(plane, proxy, watching):
+    plane.create(node("a"))
+    proxy.fault = lambda seen: 500 if seen.path.endswith("/podgroups") else None
+    server = watching("--watch-timeout", 1, "--max-staleness", 4)
+    wait_for(lambda: len(asked(proxy, PODS, True)) > 5)
+    assert server.metric("watch_failures_total", kind="PodGroup") > 0
+    wait_for(lambda: fitting(server, "a") == ["a"])
+
+
 def test_sigterm_ends_a_start_that_cannot_finish(proxy, watching):
     proxy.fault = lambda seen: GO_SILENT
     server = watching("--lease", "kube-system/kube-scheduler", wait=False)

@@ -2,16 +2,19 @@
 
 import asyncio
 import gzip
+import re
 from contextlib import asynccontextmanager, suppress
 
 import httpx
 import pytest
 
 from pilotage.framework import ApiError
-from pilotage.kube.client import Client
+from pilotage.kube.actions import LiveApi
+from pilotage.kube.client import Client, Throttled
 from pilotage.kube.kubeconfig import Connection
 from pilotage.kube.proxied import proxy_in_environment
-from pilotage.model import BadInput
+from pilotage.model import POD, BadInput
+from pilotage.testing import pod
 
 pytestmark = pytest.mark.anyio
 
@@ -36,6 +39,8 @@ def talking(request):
             with suppress(OSError, asyncio.IncompleteReadError):
                 while True:
                     heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
+                    if length := re.search(r"Content-Length: (\d+)", heads[-1]):
+                        await reader.readexactly(int(length[1]))
                     data, *then = each if isinstance(each := left.pop(0), tuple) else (each,)
                     writer.write(data)
                     if then:
@@ -92,6 +97,15 @@ async def test_a_failure_names_its_cause_and_spoils_no_later_call(talking, name)
             await client.call("GET", "/a", seconds=1 if name == "never ends" else 30)
         assert failure.value.status == status
         assert await client.call("GET", "/b") == {"kind": "Status"}
+
+
+@pytest.mark.parametrize(("asked", "tries"), [(b"0", 2), (b"20", 1)])
+async def test_a_throttled_binding_is_sent_again_only_after_a_short_pause(talking, asked, tries):
+    throttled = reply(BODY, b"Retry-After: " + asked, status=b"429 Too Many Requests")
+    async with talking(throttled, reply()) as (client, heads):
+        with suppress(Throttled):
+            await LiveApi(client).bind(POD.parse(pod("p")), "a", {})
+    assert len(heads) == tries
 
 
 async def test_a_path_stays_a_path_under_the_server_s_prefix(talking):

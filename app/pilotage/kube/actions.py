@@ -5,10 +5,13 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from pilotage.framework import ApiError
-from pilotage.kube.client import SERVER_TIMEOUT, Client, path_of
+from pilotage.kube.client import LONGEST_RETRY_AFTER, SERVER_TIMEOUT, Client, path_of
 from pilotage.model import POD, BadInput, Json, Kind, Object, Pod
 
 T = TypeVar("T", bound=Object)
+
+# A Binding that is waiting after a 429 cannot be dropped, and must not outlast a handover.
+LONGEST_BIND_PAUSE = 1.0
 
 _DRY_RUN = SERVER_TIMEOUT | {"dryRun": "All"}
 
@@ -43,7 +46,8 @@ class LiveApi:
         metadata = {**_identity(pod), "annotations": annotations}
         target = {"apiVersion": "v1", "kind": "Node", "name": node_name}
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
-        await self._write("POST", path_of(POD, pod.key, "binding"), binding, dry_run)
+        path = path_of(POD, pod.key, "binding")
+        await self._write("POST", path, binding, dry_run, LONGEST_BIND_PAUSE)
 
     async def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
         eviction = {
@@ -53,7 +57,8 @@ class LiveApi:
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
         # Here a 429 is a budget's refusal, and no reason to wait.
-        await self._write("POST", path_of(POD, pod.key, "eviction"), eviction, dry_run, retries=0)
+        path = path_of(POD, pod.key, "eviction")
+        await self._write("POST", path, eviction, dry_run, longest_pause=0)
 
     async def record_event(self, pod: Pod, reason: str, message: str) -> None:
         now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -72,12 +77,17 @@ class LiveApi:
         await self._write("POST", f"{path}/events", event)
 
     async def _write(
-        self, method: str, path: str, body: Json, dry_run: bool = False, retries: int = 3
+        self,
+        method: str,
+        path: str,
+        body: Json,
+        dry_run: bool = False,
+        longest_pause: float = LONGEST_RETRY_AFTER,
     ) -> None:
         if self._read_only:
             raise ApiError(403, "Pilotage only reads the cluster in this mode")
         params = _DRY_RUN if dry_run else SERVER_TIMEOUT
-        await self._client.call(method, path, params, body, retries=retries)
+        await self._client.call(method, path, params, body, longest_pause=longest_pause)
 
 
 def _identity(pod: Pod) -> dict[str, str]:

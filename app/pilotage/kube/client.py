@@ -31,6 +31,7 @@ LONGEST_RETRY_AFTER = 30.0
 
 Params = Mapping[str, str]
 
+_PLAIN_NAME = re.compile(r"[\w.-]*", re.ASCII)
 _URL_SAFE = re.compile(r"[\w/%.~-]*", re.ASCII)
 
 
@@ -49,7 +50,9 @@ def path_of(kind: Kind[Object], key: str = "", subresource: str = "") -> str:
         raise ApiError(404, f"{key!r} is not a valid name")
     steps = [*(["namespaces", namespace] if namespace else []), kind.plural, name, subresource]
     root = f"/apis/{kind.api_version}" if kind.group else f"/api/{kind.api_version}"
-    return "/".join([root, *(quote(step, safe="") for step in steps if step)])
+    if not _PLAIN_NAME.fullmatch(namespace + name + subresource):
+        steps = [quote(step, safe="") for step in steps]
+    return "/".join([root, *filter(None, steps)])
 
 
 def is_loopback(host: str) -> bool:
@@ -89,15 +92,18 @@ class Client:
         body: Json | None = None,
         seconds: float = CALL_SECONDS,
         retries: int = RETRIES_AFTER_429,
+        longest_pause: float = LONGEST_RETRY_AFTER,
     ) -> Json:
+        """It tries again once after a 401, and after a 429 that asks for a short enough pause."""
         try:
             return await self._call(method, path, params, body, seconds)
         except ApiError as error:
-            if not retries or not (error.status == 401 or isinstance(error, Throttled)):
-                raise
             pause = error.seconds if isinstance(error, Throttled) else 0
+            if not (retries and (error.status == 401 or 0 < pause <= longest_pause)):
+                raise
         await asyncio.sleep(pause)
-        return await self.call(method, path, params, body, seconds, retries - 1 if pause else 0)
+        retries = retries - 1 if pause else 0
+        return await self.call(method, path, params, body, seconds, retries, longest_pause)
 
     @asynccontextmanager
     async def stream(

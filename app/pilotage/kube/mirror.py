@@ -1,7 +1,9 @@
 """The watchers of all kinds, and how far the cache that they keep can be trusted."""
 
 import asyncio
+import time
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from pilotage.cluster import Cluster
@@ -13,6 +15,8 @@ from pilotage.model import Kind
 WATCH_SECONDS = 20
 MAX_STALENESS_SECONDS = 90.0
 
+_heard = attrgetter("heard")
+
 
 class Mirror:
     def __init__(
@@ -23,12 +27,14 @@ class Mirror:
         watch_seconds: int = WATCH_SECONDS,
     ) -> None:
         self.watchers = [Watcher(client, cluster, kind, watch_seconds) for kind in kinds]
+        self._required = [each for each in self.watchers if not each.kind.optional]
         self._tasks = Tasks()
         self._restarting = asyncio.Lock()
 
     @property
     def staleness(self) -> float:
-        return max(each.staleness for each in self.watchers)
+        """In seconds. An optional kind that fails holds up only the pods that need it."""
+        return time.monotonic() - min(self._required, key=_heard).heard
 
     @property
     def errors(self) -> dict[str, str]:

@@ -34,18 +34,14 @@ class Watcher:
     ) -> None:
         self.kind = kind
         self.listed = asyncio.Event()
+        # When the API server last showed that the cache was up to date, by the monotonic clock.
+        self.heard = time.monotonic()
         self.error = ""
         self.relists = 0
         self.failures = 0
         self.unreadable: dict[str, str] = {}
         self._client, self._cluster, self._watch_seconds = client, cluster, watch_seconds
         self._version = ""
-        self._heard = time.monotonic()
-
-    @property
-    def staleness(self) -> float:
-        """Seconds since the API server last showed that the cache was up to date."""
-        return time.monotonic() - self._heard
 
     def start_over(self) -> None:
         """Make the next `run` begin with a list, and clear `listed` until it has."""
@@ -84,12 +80,15 @@ class Watcher:
                 if on_page:
                     on_page(page)
         except ApiError as error:
+            if self.kind.optional and error.status >= 500:
+                # A custom resource's own trouble, such as its webhook, must not stop every pod.
+                self.listed.set()
             if not (self.kind.optional and error.status in (403, 404)):
                 raise
             if error.status == 403 and not self.listed.is_set():
                 log.warning("cannot list", kind=self.kind.name, error=str(error))
         self._cluster.replace(self.kind, listed)
-        self._version, self._heard = version, started
+        self._version, self.heard = version, started
         self.relists += bool(version)
         self.listed.set()
 
@@ -120,7 +119,7 @@ class Watcher:
                     self._apply(orjson.loads(line))
         if time.monotonic() - started < min(seconds, 1) / 2:
             raise ApiError(0, "the watch ended at once")
-        self._heard = time.monotonic()
+        self.heard = time.monotonic()
 
     def _apply(self, event: Json) -> None:
         action, raw = event["type"], event["object"]
@@ -135,7 +134,7 @@ class Watcher:
             self._cluster.delete(self.kind, key)
         elif action != "BOOKMARK" and (new := self._parse(raw)):
             self._cluster.put(self.kind, new)
-        self._version, self._heard = raw["metadata"]["resourceVersion"], time.monotonic()
+        self._version, self.heard = raw["metadata"]["resourceVersion"], time.monotonic()
 
     def _parse(self, raw: Json) -> Any:
         """An object that cannot be read is reported, and keeps its last readable form."""
