@@ -108,3 +108,10 @@ def test_an_error_names_the_object_and_the_field():
         BadInput, match=r"Pod ml/p: spec.containers\[0\].resources.requests.cpu: '5 cores'"
     ):
         POD.parse(pod("p", namespace="ml", cpu="5 cores"))
+
+
+@pytest.mark.parametrize(("written", "ports"), [(True, 1), ("yes", 1), ("On", 1), ("no", 0)])
+def test_a_flag_is_read_as_kubectl_reads_it(written, ports):
+    made = pod("p", hostNetwork=written)
+    made["spec"]["containers"][0]["ports"] = [{"containerPort": 80}]
+    assert len(POD.parse(made).spec.host_ports) == ports

@@ -11,6 +11,9 @@ from pilotage.model.quantity import in_units, thousandths
 
 Json = dict[str, Any]
 
+# kubectl reads YAML 1.1, where these are booleans.
+_OLD_FLAGS = {"y": True, "yes": True, "on": True, "n": False, "no": False, "off": False}
+
 
 class Fields:
     """One JSON object and the path to it. As in Go, `null` reads as an absent field."""
@@ -80,6 +83,8 @@ class Fields:
 
     def flag(self, key: str) -> bool:
         value = self.raw.get(key)
+        if isinstance(value, str):
+            value = _OLD_FLAGS.get(value.lower(), value)
         if value is not None and not isinstance(value, bool):
             raise self.error(key, f"must be true or false, not {quoted(value)}")
         return bool(value)

@@ -122,7 +122,7 @@ SPEC_PATHS = (
     *SPEC_KEYS,
     *(f"{part}.{key}" for part in ("containers", "initContainers") for key in CONTAINER_KEYS),
     *(f"volumes.{path}" for path in ("name", "persistentVolumeClaim", "ephemeral", *DISK_PATHS)),
-    "nodeName",
+    *("nodeName", "runtimeClassName"),
 )
 _STATUS_PATHS = (
     *("phase", "nominatedNodeName", "startTime", "containerStatuses.state.running"),
