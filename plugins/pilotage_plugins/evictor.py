@@ -26,7 +26,8 @@ class Evictor(Plugin):
                     message = f"Preempted by pod {pod.key} on node {victim.node_name}"
                     await self.api.record_event(victim, "Preempted", message)
         except ApiError as error:
-            room.cancel()
+            # A budget's 429 ends by itself, and no answer says nothing about the victim.
+            room.cancel(refused=None if error.status in (0, 429) else victim)
             with suppress(ApiError):
                 await self.api.record_event(pod, "PreemptionRefused", str(error))
 

@@ -3,6 +3,7 @@
 import pytest
 
 from pilotage.testing import node, pod
+from tests.support.binaries import KUBERNETES_VERSION
 from tests.support.objects import budget, gang, priority_class, running
 from tests.support.processes import wait_for
 from tests.support.serving import RULES
@@ -10,6 +11,10 @@ from tests.support.serving import RULES
 HIGH = {"priorityClassName": "high"}
 SLOT = {"resources": {"example.com/slot": 1}}
 SLOW = {"terminationGracePeriodSeconds": 300}
+
+recalls = pytest.mark.skipif(
+    KUBERNETES_VERSION < "1.34", reason="Only since 1.34 does the end of a nomination wake pods"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -115,6 +120,7 @@ def test_a_held_member_loses_its_claim_and_not_its_life(plane, stack, mode):
     wait_for(lambda: server.metric("claims") == 0)
 
 
+@recalls
 def test_a_pod_preempts_as_soon_as_the_budget_allows(plane, stack):
     db = running(pod("db", gpu=1, node="a", labels={"app": "db"}))
     plane.create(node("a", gpu=1), budget("db", {"app": "db"}, allowed=0), db)
@@ -125,6 +131,7 @@ def test_a_pod_preempts_as_soon_as_the_budget_allows(plane, stack):
     assert plane.wait_bound(1, "urgent") == plane.bound() == {"urgent": "a"}
 
 
+@recalls
 def test_a_gang_preempts_when_its_last_member_needs_no_victim(plane, stack):
     plane.create(node("a", gpu=1), running(pod("low", gpu=1, node="a")))
     stack("decide")

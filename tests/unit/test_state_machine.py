@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from pilotage.engine.binding import BINDS_AT_ONCE
 from pilotage.engine.errors import AttemptError
 from pilotage.framework import ApiError
 from pilotage.testing import node, pod
@@ -134,6 +135,8 @@ async def test_no_node_is_overfilled_and_no_claim_leaks(seed):
         await rig.wait(70)
         machine.check()
     assert rig.claims == rig.engine.gangs.plans == rig.engine.preemption.plans.by_key == {}
+    assert rig.engine.binder._slots._value == BINDS_AT_ONCE
+    assert rig.engine.preemption.declined == rig.engine.waiting.by_uid == {}
     assert all(task.done() for task in machine.binds)
     outcomes = await asyncio.gather(*machine.binds, return_exceptions=True)
     assert all(each is None or isinstance(each, AttemptError) for each in outcomes)

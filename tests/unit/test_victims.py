@@ -1,9 +1,12 @@
 """What /preempt answers."""
 
+from unittest.mock import patch
+
 import pytest
 
+from pilotage.framework import ApiError
 from pilotage.testing import node, pod
-from tests.support.objects import budget, gang, priority_class, running
+from tests.support.objects import GANG, budget, gang, priority_class, running
 from tests.support.rig import Rig
 from tests.support.serving import RULES
 
@@ -109,6 +112,8 @@ def test_two_preemptors_cannot_spend_one_disruption():
         ("101", "60", False),
         ("101", "999999999", True),
         ("high", "0", True),
+        ("101", "9" * 400, True),
+        ("1_0", "0", True),
     ],
 )
 def test_preemption_toleration(minimum, seconds, spared):
@@ -176,3 +181,48 @@ async def test_the_evictor_takes_a_gangs_victims_all_or_none(allowed, left):
     rig.filter("job-0")
     await rig.wait(1)
     assert sorted(rig.bound) == left
+
+
+def test_a_large_gang_breaks_few_gangs_and_weighs_each_victim_only_a_few_times():
+    # The nodes of one gang are far apart, so that taking them in order would break all 40.
+    lows = [gang(f"low{i % 40}", 4, gpu=1, node=f"n{i:03}")[i // 40] for i in range(160)]
+    rig = Rig(*(node(f"n{i:03}", gpu=1) for i in range(160)), *lows)
+    rig.add(*gang("job", 32, gpu=1, priority=9))
+    with patch.object(rig.cluster, "budgets", wraps=rig.cluster.budgets) as weighed:
+        victims = rig.engine.preemption.propose(rig.pod("job-0")).victims
+    assert (len(victims), len({each.labels[GANG] for each in victims})) == (32, 8)
+    assert weighed.call_count < 10 * len(lows)
+
+
+def test_a_gang_spends_a_budget_and_then_looks_elsewhere():
+    dbs = [pod(f"db-{name}", gpu=1, node=name, **DB) for name in "abc"]
+    web = pod("web", gpu=1, node="d", priority=5)
+    rig = Rig(*(node(name, gpu=1) for name in "abcd"), budget("db", DB["labels"], 1), *dbs, web)
+    rig.add(*gang("job", 2, gpu=1, priority=9))
+    proposal = rig.engine.preemption.propose(rig.pod("job-0"))
+    assert sorted(each.name for each in proposal.victims) == ["db-a", "web"]
+    assert proposal.cost[:3] == (0, 5, 2)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("obstacle", ["two budgets", "admission"])
+async def test_the_evictor_passes_over_victims_that_cannot_be_evicted(obstacle):
+    dbs = [running(pod(f"db-{i}", node="a", **SLOT, **DB)) for i in range(15)]
+    objects = node("a", labels={"slots": "16"}), *dbs, pod("web", node="a", priority=5, **SLOT)
+    rig = Rig(*objects, pod("urgent", priority=9, **SLOT), enabled=["Slots", "Evictor"], load=RULES)
+    if obstacle == "two budgets":
+        rig.add(budget("one", DB["labels"], 1), budget("two", DB["labels"], 1))
+    evict, refused = rig.api.evict, []
+
+    async def all_but_dbs(victim, *, dry_run):
+        if victim.name != "web":
+            refused.append(victim.name)
+            raise ApiError(403, "denied")
+        await evict(victim, dry_run=dry_run)
+
+    rig.api.evict = all_but_dbs
+    rig.filter("urgent")
+    for _ in range(16):
+        await rig.wait(6)
+    assert "web" not in rig.bound
+    assert len(refused) == (0 if obstacle == "two budgets" else 15)

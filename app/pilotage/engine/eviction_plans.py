@@ -17,6 +17,8 @@ PATIENCE_SECONDS = 15.0
 OVERTIME_SECONDS = 60.0
 # How long a victim counts against a budget whose status does not change.
 UNRECORDED_SECONDS = 120.0
+# How long after the last refused eviction the refused victims are tried again.
+REFUSED_SECONDS = 60.0
 
 
 @dataclass(eq=False)
@@ -39,8 +41,12 @@ class EvictionPlan:
 
 
 class EvictionPlans:
+    """`refused` are the UIDs of the victims that the API server would not evict."""
+
     def __init__(self, judge: Judge) -> None:
         self.by_key: dict[str, EvictionPlan] = {}
+        self.refused: set[str] = set()
+        self._refused_until = 0.0
         self._judge, self._ledger, self._cluster = judge, judge.ledger, judge.cluster
         self._unrecorded: dict[str, tuple[Pod, list[Budget], float]] = {}
         self._unclaimed: dict[str, Pod] = {}
@@ -77,6 +83,11 @@ class EvictionPlans:
             claim = self._ledger.claims.get(pod.uid)
             if claim and claim.state is State.NOMINATED:
                 self._ledger.release(claim)
+
+    def note_refusal(self, victim: Pod) -> None:
+        # They are all kept while refusals go on, or a long row of them would never be got past.
+        self.refused.add(victim.uid)
+        self._refused_until = self._judge.now() + REFUSED_SECONDS
 
     def under_way(self, plan: EvictionPlan) -> bool:
         """Whether a victim has been told to go, and is still there."""
@@ -121,6 +132,8 @@ class EvictionPlans:
             if plan.expires <= now or not any(map(self._is_nominated, plan.placed)):
                 self.cancel(plan)
         self._unrecorded = {uid: each for uid, each in self._unrecorded.items() if each[2] > now}
+        recent = self.refused if now < self._refused_until else ()
+        self.refused = {uid for uid in recent if uid in self._cluster.placed}
 
     def _is_nominated(self, pod: Pod) -> bool:
         claim = self._ledger.claims.get(pod.uid)

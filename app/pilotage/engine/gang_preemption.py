@@ -5,6 +5,7 @@ from pilotage.engine.eviction_plans import EvictionPlan
 from pilotage.engine.gang_layout import Planner, same_shape
 from pilotage.engine.judge import Judge
 from pilotage.engine.rosters import Standing
+from pilotage.engine.shortlist import Shortlist
 from pilotage.engine.victims import Proposal, Search
 from pilotage.model import Pod
 
@@ -15,15 +16,14 @@ def propose_for_gang(
     """Victims that let the whole gang start, if it needs any. Call it inside `Judge.view`."""
     planner, proposals = Planner(judge, standing), []
     for domain, nodes in planner.domains(among):
-        search.taken = []
+        search.toll.clear()
         with judge.cluster.trial():
             layout = planner.fill(domain, nodes, make_room=_RoomMaker(judge, search))
-            if len(layout.placed) < standing.needed:
-                continue
-            if not search.taken:
-                return None
-            _reprieve(judge, search, layout.placed)
-        proposals.append(Proposal(search.cost([]), layout.placed, search.taken))
+            if len(layout.placed) >= standing.needed:
+                if not search.toll.taken:
+                    return None
+                _reprieve(judge, search, layout.placed)
+                proposals.append(Proposal(search.toll.total, layout.placed, search.toll.taken))
         if search.out_of_time:
             break
     return min(proposals, key=lambda each: each.cost, default=None)
@@ -48,14 +48,15 @@ def still_fits(judge: Judge, plan: EvictionPlan) -> bool:
 
 def _reprieve(judge: Judge, search: Search, placed: list[Pod]) -> None:
     """Spare the victims that later ones have made needless."""
-    for victim in search.by_worth(search.taken):
+    taken, needed = search.toll.taken, []
+    search.toll.clear()
+    for victim in search.by_worth(taken):
         node = judge.cluster.nodes[victim.node_name]
-        with judge.cluster.trial():
-            judge.cluster.place(victim)
-            spared = all(_fits_again(judge, m, node) for m in placed if m.node_name == node.name)
-        if spared:
-            judge.cluster.place(victim)
-            search.taken.remove(victim)
+        judge.cluster.place(victim)
+        if not all(_fits_again(judge, m, node) for m in placed if m.node_name == node.name):
+            judge.cluster.lift(victim.uid)
+            needed.append(victim)
+    search.toll.take(needed)
 
 
 def _fits_again(judge: Judge, member: Pod, node: NodeInfo) -> bool:
@@ -65,25 +66,19 @@ def _fits_again(judge: Judge, member: Pod, node: NodeInfo) -> bool:
 
 
 class _RoomMaker:
-    """Lifts the cheapest victims for one member after another, reusing what like members found."""
+    """Lifts the cheapest victims for one member after another. Like members share a shortlist."""
 
     def __init__(self, judge: Judge, search: Search) -> None:
         self._judge, self._search = judge, search
-        self._last: Pod | None = None
-        self._known: dict[str, list[Pod] | None] = {}
+        self._last: tuple[Pod, Shortlist] | None = None
 
     def __call__(self, pod: Pod, nodes: Nodes) -> NodeInfo | None:
-        if not (self._last and same_shape(pod, self._last)):
-            self._known = {}
-        self._last, cluster = pod, self._judge.cluster
-        while pod.spec.may_preempt and (best := self._search.cheapest(pod, nodes, self._known)):
-            node = cluster.nodes[best.node]
-            # Members placed since then may have changed what this node needs.
-            victims = self._known[best.node] = self._search.on(pod, node)
-            if victims == best.victims:
-                del self._known[best.node]
-                for victim in victims:
-                    cluster.lift(victim.uid)
-                self._search.taken += victims
-                return node
-        return None
+        if not pod.spec.may_preempt:
+            return None
+        if not (self._last and same_shape(pod, self._last[0])):
+            self._last = pod, Shortlist(self._judge, self._search, pod, nodes)
+        _, shortlist = self._last
+        if (best := shortlist.cheapest(pod)) is None:
+            return None
+        shortlist.take(best)
+        return self._judge.cluster.nodes[best.node]

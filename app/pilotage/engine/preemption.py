@@ -12,7 +12,8 @@ from pilotage.engine.gangs import Course, Gangs
 from pilotage.engine.judge import Domain, Judge
 from pilotage.engine.pacing import Refusals
 from pilotage.engine.rosters import Standing
-from pilotage.engine.victims import Option, Proposal, Search, by_priority
+from pilotage.engine.shortlist import Shortlist, by_priority
+from pilotage.engine.victims import Option, Proposal, Search
 from pilotage.framework import Reject
 from pilotage.model import Pod
 
@@ -88,36 +89,36 @@ class Preemption:
         return victims[0].node_name if victims else ""
 
     def start(
-        self, pod: Pod, *, among: Nodes | None = None, within_budgets: bool = False
+        self, pod: Pod, *, among: Nodes | None = None, evicting: bool = False
     ) -> EvictionPlan | None:
         """Plan as `propose` does, and keep the room."""
         for_gang = isinstance(self._scope(pod), Standing)
         key, started = self._key(pod) if for_gang else pod.uid, self._judge.now()
         self._refusals.expire()
-        if self._refusals.find((key, within_budgets), pod.uid):
+        if self._refusals.find((key, evicting), pod.uid):
             return None
-        if proposal := self.propose(pod, among=among, within_budgets=within_budgets):
-            self._refusals.drop((key, within_budgets))
+        if proposal := self.propose(pod, among=among, evicting=evicting):
+            self._refusals.drop((key, evicting))
             return self.plans.start(key, proposal.placed, proposal.victims)
         if for_gang:
-            self._refusals.note((key, within_budgets), _NO_VICTIMS, pod.uid, started)
+            self._refusals.note((key, evicting), _NO_VICTIMS, pod.uid, started)
         return None
 
     def propose(
-        self, pod: Pod, *, among: Nodes | None = None, within_budgets: bool = False
+        self, pod: Pod, *, among: Nodes | None = None, evicting: bool = False
     ) -> Proposal | None:
         """The cheapest way to make room, `among` these nodes or anywhere. Nothing is claimed."""
         scope = self._scope(pod)
         if scope is None or not any(each < pod.priority for each in self._priorities.keys):
             return None
-        search = self._search(pod, within_budgets)
+        search = self._search(pod, evicting)
         nodes = self._cluster.all_nodes() if among is None else among
         if isinstance(scope, Standing):
             with self._judge.view(scope.weakest):
                 return propose_for_gang(self._judge, search, scope, nodes)
         with self._judge.view(pod):
             nodes = nodes.where(~self._judge.filter(pod, nodes, scope.domain).unresolvable)
-            best = search.cheapest(pod, nodes, {})
+            best = Shortlist(self._judge, search, pod, nodes).cheapest(pod)
             return best and self._proposal(pod, best)
 
     def _scope(self, pod: Pod) -> Standing | Course | None:
@@ -187,9 +188,8 @@ class Preemption:
         roster = self._gangs.rosters.by_member.get(pod.uid)
         return f"gang {roster.key}" if roster else pod.uid
 
-    def _search(self, pod: Pod, within_budgets: bool = False) -> Search:
-        leaving = self.plans.leaving(self._key(pod))
-        return Search(self._judge, self._gangs.rosters, leaving, within_budgets=within_budgets)
+    def _search(self, pod: Pod, evicting: bool = False) -> Search:
+        return Search(self._judge, self._gangs.rosters, self.plans, self._key(pod), evicting)
 
     def _taken_up(self, pod: Pod, plan: EvictionPlan) -> bool:
         """kube-scheduler has acted on the plan, and our watch has yet to show the victims go."""
@@ -212,7 +212,7 @@ class Preemption:
         for node in nodes.where(~self._judge.filter(pod, nodes, domain).unresolvable):
             uids, violations = candidates[node.name]
             given = list(filter(None, map(node.by_uid.get, dict.fromkeys(uids))))
-            hopes.append(Option(search.plain_cost(given, violations), node.name, given))
+            hopes.append(Option(search.toll.plain(given, violations), node.name, given))
         best = None
         for hope in sorted(hopes):
             if search.out_of_time or (best and best.cost <= hope.cost):
@@ -226,14 +226,14 @@ class Preemption:
         allowed = search.allows(pod, hope.victims)
         victims = search.on(pod, node, hope.victims) if allowed else None
         if victims:
-            cost = search.cost(victims)
+            cost = search.toll.extra(victims)
             violations = max(cost.violations, hope.cost.violations)
             options.append(Option(cost._replace(violations=violations), node.name, victims))
         # kube-scheduler knows neither our rules, gangs nor guards, so other victims may do better.
         added = victims is not None and len(victims) > len(hope.victims)
         in_gang = any(each.uid in self._gangs.rosters.by_member for each in hope.victims)
         if (added or in_gang or not allowed) and (victims := search.on(pod, node)):
-            options.append(Option(search.cost(victims), node.name, victims))
+            options.append(Option(search.toll.extra(victims), node.name, victims))
         return options
 
     def _proposal(self, pod: Pod, option: Option) -> Proposal:
@@ -245,6 +245,6 @@ class Preemption:
     def _name(self, plan: EvictionPlan, pod: Pod, node: str) -> dict[str, Victims]:
         victims = [each for each in self.plans.unnamed(plan) if each.node_name == node]
         plan.named.update(each.uid for each in victims)
-        violating = self._search(pod).violating(plan.victims)
+        violating = self._search(pod).toll.violating(plan.victims)
         uids = [each.uid for each in sorted(victims, key=lambda each: -each.priority)]
         return {node: Victims(uids, len(violating.intersection(uids)))} if uids else {}

@@ -24,7 +24,7 @@ class Room:
         if not self._preemption.plan_of(self._pod):
             with watchdog.paused():
                 among = self._among() if self._among else None
-                self._plan = self._preemption.start(self._pod, among=among, within_budgets=True)
+                self._plan = self._preemption.start(self._pod, among=among, evicting=True)
         if self._plan is None:
             return ()
         self._plan.named.update(victim.uid for victim in self._plan.victims)
@@ -34,7 +34,9 @@ class Room:
     def evicted(self, victim: Pod) -> None:
         self.gone.append(victim)
 
-    def cancel(self) -> None:
+    def cancel(self, refused: Pod | None = None) -> None:
+        if refused:
+            self._preemption.plans.note_refusal(refused)
         if self._plan:
             self._preemption.plans.cancel(self._plan)
             self._plan, self.refused = None, True

@@ -1,31 +1,19 @@
 """Choosing the victims that would make room for a pod, inside a trial."""
 
-import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from pilotage.cluster import NodeInfo, Nodes
+from pilotage.cluster import NodeInfo
+from pilotage.engine.eviction_plans import EvictionPlans
 from pilotage.engine.judge import Judge
-from pilotage.engine.rosters import Roster, Rosters, Standing
+from pilotage.engine.rosters import Rosters
+from pilotage.engine.toll import Cost, Toll
 from pilotage.framework import SKIP
 from pilotage.model import Pod
 
 BUDGET_SECONDS = 2.0
-# As many as kube-scheduler compares, when the search is over the whole cluster.
-ENOUGH_OPTIONS = 100
-
-
-class Cost(NamedTuple):
-    """Compared field by field. Pods that are terminating anyway cost nothing."""
-
-    violations: int
-    top_priority: float
-    pods: int
-    priorities: int
-    seconds_of_work: float
+# A gang that has some of its victims by then may take the first that it finds for this long.
+OVERTIME_SECONDS = 2.0
 
 
 class Option(NamedTuple):
@@ -42,86 +30,46 @@ class Proposal(NamedTuple):
     victims: list[Pod]
 
 
-def by_priority(pod: Pod) -> list[tuple[int, int]]:
-    return [(pod.spec.priority, 1)]
-
-
 class Search:
     """One search for one pod or gang. Use it inside `Judge.view`.
 
-    `leaving` are other plans' victims that their budgets do not show yet. `taken` are the victims
-    of this search so far, when it is for a gang.
+    With `evicting`, it takes only victims that the Eviction API would let go.
     """
 
     def __init__(
-        self,
-        judge: Judge,
-        rosters: Rosters,
-        leaving: Sequence[Pod],
-        *,
-        within_budgets: bool = False,
+        self, judge: Judge, rosters: Rosters, plans: EvictionPlans, key: str, evicting: bool
     ) -> None:
-        self.taken: list[Pod] = []
+        self.toll = Toll(judge, rosters, plans.leaving(key))
         self._judge, self._cluster, self._rosters = judge, judge.cluster, rosters
-        self._leaving, self._within_budgets = leaving, within_budgets
+        self._evicting, self._refused = evicting, plans.refused
         self._now = judge.now()
-        self._gangs: dict[Roster, Standing | None] = {}
 
     @property
     def out_of_time(self) -> bool:
         return self._judge.now() > self._now + BUDGET_SECONDS
 
-    def plain_cost(self, victims: Iterable[Pod], violations: int = 0) -> Cost:
-        """Without looking for budgets or gangs, which can only add to it."""
-        lost = [pod for pod in victims if not pod.terminating]
-        priorities = [pod.spec.priority for pod in lost]
-        work = sum(self._now - pod.started for pod in lost if pod.started)
-        return Cost(
-            violations, max(priorities, default=-math.inf), len(lost), sum(priorities), work
-        )
-
-    def cost(self, victims: Sequence[Pod]) -> Cost:
-        """Of these and the victims taken so far. Breaking a gang costs all of its members."""
-        lost = {pod.uid: pod for pod in (*self.taken, *victims) if not pod.terminating}
-        violations = len(self.violating(list(lost.values())))
-        hit = Counter(filter(None, map(self._rosters.by_member.get, lost)))
-        for roster, count in hit.items():
-            if len(roster.running) - count < self._gang_size(roster):
-                lost |= {uid: roster.members[uid] for uid in roster.running}
-        return self.plain_cost(lost.values(), violations)
-
-    def violating(self, victims: Sequence[Pod]) -> set[str]:
-        """The UIDs of those that a budget no longer allows, when they go in this order."""
-        own, used, over = {pod.uid for pod in victims}, Counter[str](), set()
-        for pod in (*(each for each in self._leaving if each.uid not in own), *victims):
-            for budget in self._cluster.budgets(pod):
-                used[budget.key] += 1
-                if used[budget.key] > budget.allowed:
-                    over.add(pod.uid)
-        return over & own
+    @property
+    def given_up(self) -> bool:
+        overtime = OVERTIME_SECONDS if self.toll.taken else 0
+        return self._judge.now() > self._now + BUDGET_SECONDS + overtime
 
     def allows(self, pod: Pod, victims: Sequence[Pod]) -> bool:
         """Whether the pod may take all of these at once."""
         roster = self._rosters.by_member.get(pod.uid)
         if any(v.priority >= pod.priority or (roster and v.uid in roster.members) for v in victims):
             return False
-        if self._within_budgets and self.violating([*self.taken, *victims]):
+        if self._evicting and (self.toll.violating(victims) or any(map(self._is_stuck, victims))):
             return False
         own = {victim.uid for victim in victims}
         for hook in self._judge.pipeline(pod).hooks("protects"):
-            others = list(
-                {p.uid: p for p in (*self._leaving, *self.taken) if p.uid not in own}.values()
-            )
+            going = {each.uid: each for each in (*self.toll.leaving, *self.toll.taken)}
+            others = [each for uid, each in going.items() if uid not in own]
             for victim in victims:
-                if self.is_bound(victim) and not victim.terminating:
+                if self._is_bound(victim) and not victim.terminating:
                     if (protected := hook(pod, victim, others)) is not SKIP and protected:
                         return False
                     others.append(victim)
         return True
-
-    def is_bound(self, pod: Pod) -> bool:
-        claim = self._judge.ledger.claims.get(pod.uid)
-        return claim is None or claim.sent
 
     def on(self, pod: Pod, node: NodeInfo, given: Sequence[Pod] = ()) -> list[Pod] | None:
         """The `given` victims, and as few more from this node as the pod needs."""
@@ -132,24 +80,6 @@ class Search:
         victims = None if more is None else [*given, *more]
         return victims if victims is not None and self.allows(pod, victims) else None
 
-    def cheapest(self, pod: Pod, nodes: Nodes, known: dict[str, list[Pod] | None]) -> Option | None:
-        """Look at the nodes with the lowest priorities first. `known` remembers what was found."""
-        priorities, lowest = self._cluster.tally(by_priority), np.full(len(nodes), pod.priority)
-        for priority in sorted((p for p in priorities.keys if p < pod.priority), reverse=True):
-            lowest[nodes.pick(priorities.column(priority)) > 0] = priority
-        hopeful = (lowest < pod.priority) & ~self._judge.filter(pod, nodes).unresolvable
-        order = np.flatnonzero(hopeful)[np.argsort(lowest[hopeful], kind="stable")]
-        options: list[Option] = []
-        for node in nodes.at(order):
-            if node.name not in known and not self.out_of_time:
-                known[node.name] = self.on(pod, node)
-            if (victims := known.get(node.name)) and self.allows(pod, victims):
-                options.append(Option(self.cost(victims), node.name, victims))
-            # Go on past that many while every option breaks a budget or a gang.
-            if len(options) >= ENOUGH_OPTIONS and self._harmless(min(options)):
-                break
-        return min(options, default=None)
-
     def by_worth(self, victims: Iterable[Pod]) -> list[Pod]:
         """The ones to spare first come first."""
         in_gang = self._rosters.by_member
@@ -159,7 +89,7 @@ class Search:
             return pod.terminating, -pod.priority, pod.uid not in in_gang, started, pod.key
 
         ranked = sorted(victims, key=worth)
-        violating = self.violating([*(pod for pod in self.taken if pod not in ranked), *ranked])
+        violating = self.toll.violating(ranked)
         return sorted(ranked, key=lambda pod: pod.uid not in violating)
 
     def _fewest(self, pod: Pod, node: NodeInfo, given: Sequence[Pod]) -> list[Pod] | None:
@@ -178,12 +108,13 @@ class Search:
                     victims.append(each)
         return victims
 
-    def _harmless(self, option: Option) -> bool:
-        return option.cost == self.plain_cost([*self.taken, *option.victims])
+    def _is_stuck(self, pod: Pod) -> bool:
+        """The API server evicts no running pod that has more than one budget."""
+        if pod.terminating:
+            return False
+        overlap = pod.phase != "Pending" and len(self._cluster.budgets(pod)) > 1
+        return overlap or pod.uid in self._refused
 
-    def _gang_size(self, roster: Roster) -> float:
-        if roster not in self._gangs:
-            standing = self._rosters.standing(roster, next(iter(roster.members.values())))
-            self._gangs[roster] = standing if isinstance(standing, Standing) else None
-        standing = self._gangs[roster]
-        return standing.gang.size if standing else math.inf
+    def _is_bound(self, pod: Pod) -> bool:
+        claim = self._judge.ledger.claims.get(pod.uid)
+        return claim is None or claim.sent

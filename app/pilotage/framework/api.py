@@ -54,5 +54,5 @@ class Room(Protocol):
     def evicted(self, victim: Pod) -> None:
         """Say that a victim is on its way out."""
 
-    def cancel(self) -> None:
-        """Give the plan up."""
+    def cancel(self, refused: Pod | None = None) -> None:
+        """Give the plan up. The next plans pass over a victim whose eviction was `refused`."""

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
@@ -16,6 +17,7 @@ from pilotage.server.service import Service
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 MAX_GAUGES_A_PLUGIN = 100
 VERBS = ("filter", "prioritize", "preempt", "bind", "shadow")
+ACTIONS = ("wake", "steer", "recall", "evict")
 
 
 def make_registry(service: Service) -> CollectorRegistry:
@@ -34,7 +36,7 @@ def make_registry(service: Service) -> CollectorRegistry:
     return registry
 
 
-def family(
+def _family(
     kind: type[GaugeMetricFamily | CounterMetricFamily],
     name: str,
     meaning: str,
@@ -48,7 +50,7 @@ def family(
     return metric
 
 
-Gauge, Total = GaugeMetricFamily, CounterMetricFamily
+gauge, total = partial(_family, GaugeMetricFamily), partial(_family, CounterMetricFamily)
 
 
 class _Records(Collector):
@@ -60,53 +62,40 @@ class _Records(Collector):
 
     def _cache(self) -> Iterator[Metric]:
         service, cluster = self._service, self._engine.cluster
-        yield family(Gauge, "ready", "1 while Pilotage answers.", not service.why_not_ready())
+        yield gauge("ready", "1 while Pilotage answers.", not service.why_not_ready())
         if leadership := service.leadership:
             meaning = "1 once called in the Lease's current term."
-            yield family(Gauge, "leading", meaning, leadership.leading)
-        yield family(
-            Gauge,
-            "cache_staleness_seconds",
-            "Since the cache was last confirmed.",
-            service.staleness,
+            yield gauge("leading", meaning, leadership.leading)
+        yield gauge(
+            "cache_staleness_seconds", "Since the cache was last confirmed.", service.staleness
         )
         objects: Counter[str] = Counter()
         for kind in self._engine.kinds:
             objects[kind.name] += len(cluster.objects(kind))
-        yield family(Gauge, "cache_objects", "Objects in the cache.", objects, "kind")
-        yield family(Gauge, "cache_indexes", "Indexes that are built now.", cluster.index_count())
+        yield gauge("cache_objects", "Objects in the cache.", objects, "kind")
+        yield gauge("cache_indexes", "Indexes that are built now.", cluster.index_count())
         lists, failures, unreadable = Counter[str](), Counter[str](), Counter[str]()
         for watcher in service.mirror.watchers if service.mirror else ():
             lists[watcher.kind.name] += watcher.relists
             failures[watcher.kind.name] += watcher.failures
             unreadable[watcher.kind.name] += len(watcher.unreadable)
-        yield family(Total, "lists", "Full lists, the first included.", lists, "kind")
-        yield family(Total, "watch_failures", "Lists and watches that failed.", failures, "kind")
-        yield family(
-            Gauge, "unreadable_objects", "Objects that cannot be parsed.", unreadable, "kind"
-        )
+        yield total("lists", "Full lists, the first included.", lists, "kind")
+        yield total("watch_failures", "Lists and watches that failed.", failures, "kind")
+        yield gauge("unreadable_objects", "Objects that cannot be parsed.", unreadable, "kind")
 
     def _decisions(self) -> Iterator[Metric]:
         engine = self._engine
-        yield family(
-            Total, "decisions", "Calls answered.", engine.history.totals, "verb", "outcome"
-        )
+        yield total("decisions", "Calls answered.", engine.history.totals, "verb", "outcome")
         states = Counter(claim.state for claim in engine.ledger.claims.values())
         claims = {state.value: states[state] for state in State}
-        yield family(
-            Gauge, "claims", "Pods that hold room and are not yet seen bound.", claims, "state"
-        )
-        yield family(
-            Gauge, "waiting_pods", "Pods that Pilotage rejected.", len(engine.waiting.by_uid)
-        )
-        yield family(
-            Gauge, "gang_plans", "Gangs whose members are arriving.", len(engine.gangs.plans)
-        )
-        actions = {action: engine.waiting.nudges[action] for action in ("wake", "steer", "evict")}
-        yield family(Total, "actions", "Pods woken, steered and evicted.", actions, "action")
+        yield gauge("claims", "Pods that hold room and are not yet seen bound.", claims, "state")
+        yield gauge("waiting_pods", "Pods that Pilotage rejected.", len(engine.waiting.by_uid))
+        yield gauge("gang_plans", "Gangs whose members are arriving.", len(engine.gangs.plans))
+        actions = {action: engine.waiting.nudges[action] for action in ACTIONS}
+        yield total("actions", "Pods woken, steered, recalled and evicted.", actions, "action")
         if isinstance(engine, ShadowEngine):
             meaning = "Placements compared, by the plugin that disagreed."
-            yield family(Total, "shadow_pods", meaning, engine.compared, "outcome", "plugin")
+            yield total("shadow_pods", meaning, engine.compared, "outcome", "plugin")
 
     def _plugins(self) -> Iterator[Metric]:
         seconds: dict[tuple[str, str], float] = {}
@@ -125,12 +114,8 @@ class _Records(Collector):
         dropped: Counter[str] = Counter()
         for listener in self._service.background.listeners:
             dropped[listener.hook.plugin] += listener.dropped
-        yield family(Total, "plugin_seconds", "Time spent in plugins.", seconds, "plugin", "hook")
-        yield family(Total, "plugin_calls", "Calls of plugins.", calls, "plugin", "hook")
-        yield family(
-            Total, "plugin_failures", "Calls that failed.", failures, "plugin", "hook", "cause"
-        )
-        yield family(Gauge, "plugin_gauge", "What plugins report.", gauges, "plugin", "name")
-        yield family(
-            Total, "events_dropped", "Events that a slow listener lost.", dropped, "plugin"
-        )
+        yield total("plugin_seconds", "Time spent in plugins.", seconds, "plugin", "hook")
+        yield total("plugin_calls", "Calls of plugins.", calls, "plugin", "hook")
+        yield total("plugin_failures", "Calls that failed.", failures, "plugin", "hook", "cause")
+        yield gauge("plugin_gauge", "What plugins report.", gauges, "plugin", "name")
+        yield total("events_dropped", "Events that a slow listener lost.", dropped, "plugin")

@@ -75,8 +75,7 @@ class Service:
         """Admit nothing more, release the gangs that are held, and let other binds go out."""
         self._closed, engine = SHUTTING_DOWN, self.engine
         for plan in list(engine.gangs.plans.values()):
-            if not plan.opened.is_set():
-                engine.gangs.cancel(plan, SHUTTING_DOWN, cool_down=False)
+            engine.gangs.cancel(plan, SHUTTING_DOWN, cool_down=False)
         claims, deadline = engine.ledger.claims.values(), time.monotonic() + DRAIN_SECONDS
         while time.monotonic() < deadline:
             if all(each.sent or each.state is not State.BINDING for each in claims):
