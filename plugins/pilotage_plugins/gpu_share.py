@@ -20,13 +20,13 @@ from pilotage.framework import (
     Reject,
     Rejection,
     Skip,
+    some_of,
 )
 from pilotage_plugins.gpu import hami
 from pilotage_plugins.gpu.devices import choices, obstacle
 from pilotage_plugins.gpu.fleet import Bank, Fleet
 from pilotage_plugins.gpu.lock import NodeLocks
 from pilotage_plugins.gpu.needs import RESOURCES, Need, need_of, unsupported
-from pilotage_plugins.shared.wording import some_of
 
 MAX_NEEDS = 256
 _UNKNOWN, _FITS = -1, 0
@@ -114,7 +114,7 @@ class GPUShare(Plugin):
         return self._fleet.inventory(node).devices()
 
     def findings(self) -> Iterator[Finding]:
-        found = {name: self._fleet.inventory(node) for name, node in self.cluster.nodes.items()}
+        found = self._fleet.troubled()
         if broken := [f"{name}: {each.problem}" for name, each in found.items() if each.problem]:
             yield Finding(
                 f"The annotation {hami.REGISTER} cannot be read",

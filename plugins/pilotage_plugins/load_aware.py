@@ -7,9 +7,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from pilotage.framework import SKIP, Finding, Floats, NodeInfo, Nodes, Pod, Rejection, Skip
+from pilotage.framework import SKIP, Finding, Floats, NodeInfo, Nodes, Pod, Rejection, Skip, some_of
 from pilotage_plugins.shared.daemons import is_daemon
-from pilotage_plugins.shared.wording import some_of
 from pilotage_plugins.usage.plugin import UsagePlugin
 from pilotage_plugins.usage.sample import RESOURCES, Resource, Usage
 from pilotage_plugins.usage.settings import UsageArgs

@@ -18,13 +18,14 @@ from pilotage.framework import (
     Reject,
     Rejection,
     Skip,
+    some_of,
 )
 from pilotage.model import Fields, Selector
 from pilotage.model.affinity import PREFERRED, REQUIRED, NodePreference, parse_node_affinity
 from pilotage.model.errors import did_you_mean
 from pilotage.model.selectors import NodeTerm, NodeTerms, Requirement
 from pilotage_plugins.shared.scaling import percent_of_highest
-from pilotage_plugins.shared.wording import label_of, some_of
+from pilotage_plugins.shared.wording import label_of
 
 
 class NodeAffinity(Plugin):

@@ -15,10 +15,10 @@ from pilotage.framework import (
     Pod,
     Reject,
     Rejection,
+    some_of,
 )
 from pilotage.model import format_amount, parse_amount
 from pilotage_plugins.shared.allocation import ALWAYS_SCORED, Strategy, scorer
-from pilotage_plugins.shared.wording import some_of
 
 STRATEGY = "pilotage/strategy"
 _STRATEGIES = {"pack": "MostAllocated", "spread": "LeastAllocated"}

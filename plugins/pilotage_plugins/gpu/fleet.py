@@ -65,6 +65,12 @@ class Fleet:
         self.sync()
         return self._inventories[node.row]
 
+    def troubled(self) -> dict[str, Inventory]:
+        """By node name, the inventories that have a problem or unaccounted pods."""
+        self.sync()
+        found = ((node.name, self._inventories[row]) for row, node in self._nodes.items())
+        return {name: each for name, each in found if each.problem or each.unaccounted}
+
     def sync(self) -> None:
         if not self.banks or len(self.banks) > MAX_BANKS + len(self.codes):
             self.banks, self._known, self._nodes, self._version = [], {}, {}, -1

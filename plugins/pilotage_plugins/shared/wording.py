@@ -1,14 +1,6 @@
 """Phrases for the details that `explain` shows."""
 
-from collections.abc import Iterable
-
 from pilotage.framework import ClusterView, NodeInfo, PodQuery
-
-
-def some_of(names: Iterable[str], most: int = 3) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
 
 
 def label_of(node: NodeInfo, key: str) -> str:

@@ -17,8 +17,8 @@ from pilotage.framework import (
     Permission,
     Plugin,
     Pod,
+    some_of,
 )
-from pilotage_plugins.shared.wording import some_of
 from pilotage_plugins.usage.forecast import Arrival, Forecast
 from pilotage_plugins.usage.metrics_server import GROUP, MetricsServer
 from pilotage_plugins.usage.prometheus import Prometheus
