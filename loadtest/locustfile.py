@@ -16,7 +16,7 @@ from typing import Any
 
 import gevent.pool
 import orjson
-from locust import FastHttpUser, events, task
+from locust import FastHttpUser, events, stats, task
 from locust.exception import StopUser
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -34,6 +34,15 @@ def _add_options(parser: Any) -> None:
     parser.add_argument("--form", choices=("names", "nodes"), default="names", help="Payload form")
     parser.add_argument("--cycles", type=int, default=0, help="Stop after this many. 0 goes on.")
     parser.add_argument("--payloads", default="", help="Replay this folder of recorded requests")
+
+
+@events.quitting.add_listener
+def _print_summary(environment: Any, **_: Any) -> None:
+    """locust leaves its own out when it writes JSON."""
+    if environment.parsed_options.json_file:
+        stats.print_stats(environment.stats, current=False)
+        stats.print_percentile_stats(environment.stats)
+        stats.print_error_report(environment.stats)
 
 
 def offered(request: Json) -> list[str]:

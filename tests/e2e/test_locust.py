@@ -31,6 +31,7 @@ def test_a_short_run_writes_its_report(tmp_path, flags, verbs):
         command, cwd=ROOT, env=isolated_env(tmp_path), capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
+    assert "Aggregated" in result.stderr
     report = json.loads((tmp_path / "r.json").read_text())
     assert {each["name"]: each["num_failures"] for each in report} == dict.fromkeys(verbs, 0)
     assert (tmp_path / "r.html").stat().st_size

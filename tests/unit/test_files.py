@@ -114,6 +114,7 @@ spec:
         ),
         (yaml.dump(pod("web", priorityClassName="servce")), "priorityClassName: .* 'service'"),
         ("kind: Pod\nspec: {{- toYaml .Values | nindent 2 }}", "rendered first"),
+        ("```yaml\nkind: Pod\n```", "Markdown"),
         ("kind:\xc2\xa0Pod\nspec: {}", "no-break spaces"),
         (yaml.dump(BARE[0]), "object 'a': kind: is missing"),
         ("kind: Pod\nmetadata:\n\tname: a", "line 3 column 1.* not tabs"),
@@ -129,6 +130,15 @@ def test_what_cannot_be_read_is_named(tmp_path, content, says):
     result = pilotage("explain", "--demo", "-f", "in.yaml", folder=tmp_path)
     assert (result.returncode, result.stdout) == (2, b"")
     assert re.fullmatch(f"error: in.yaml: .*{says}.*\n", result.stderr.decode())
+
+
+def test_a_terminal_that_knows_only_ascii_loses_nothing(tmp_path):
+    (tmp_path / "cluster.json").write_text(json.dumps([node("größe"), pod("web")]))
+    (tmp_path / "policy.json").write_text(json.dumps({"profiles": [{"schedulerName": "größe"}]}))
+    plain = {"folder": tmp_path, "env": {"PYTHONIOENCODING": "ascii"}}
+    assert rb"go to gr\xf6\xdfe." in pilotage("explain", "--snapshot=cluster.json", **plain).stdout
+    written = pilotage("scheduler-config", "--config=policy.json", **plain).stdout
+    assert yaml.safe_load(written)["profiles"] == [{"schedulerName": "größe"}]
 
 
 def test_a_copied_pod_counts_although_it_has_the_same_uid():

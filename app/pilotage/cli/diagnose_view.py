@@ -53,10 +53,11 @@ def _finding(entry: Entry) -> Iterator[RenderableType]:
 
 
 def _room_table(report: Report) -> Table:
-    table = Table("Resource", box=None, pad_edge=False, header_style="bold")
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("Resource", overflow="fold")
     used = ("In use",) if report.usage_sources else ()
     for heading in ("In all", "Requested", *used, "Free"):
-        table.add_column(heading, justify="right")
+        table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("Largest pod that fits", overflow="fold")
     for resource, room in report.resources.items():
         amounts = room.allocatable, room.requested, *(room.used for _ in used), room.free

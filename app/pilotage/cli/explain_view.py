@@ -11,7 +11,7 @@ from pilotage.cli.terminal import indented, styled
 from pilotage.cluster import Ints, Mask
 from pilotage.engine.diagnosis.entries import counted
 from pilotage.engine.explanation import Explanation, detail_of
-from pilotage.engine.results import Scores, Verdicts
+from pilotage.engine.results import Ranked, Verdicts
 from pilotage.framework import some_of
 
 BEST_SHOWN = 5
@@ -31,7 +31,7 @@ def _sections(explanation: Explanation, width: int) -> Iterator[RenderableType]:
     for note in explanation.notes:
         yield indented(Text.assemble(("Note: ", "yellow"), styled(f"{note}.")))
     if scores and explanation.chosen:
-        yield from ("", indented(_scores(scores, explanation.chosen, width - 2)))
+        yield from ("", indented(_scores(explanation.choice.best(BEST_SHOWN), width - 2)))
     if verdicts.found:
         yield ""
         yield from _reasons(verdicts)
@@ -58,20 +58,17 @@ def _verdict(explanation: Explanation) -> Text:
     return Text.assemble(pod, (f" fits on none of {_nodes(total)}.", "red"))
 
 
-def _scores(scores: Scores, chosen: str, width: int) -> RenderableType:
+def _scores(best: list[Ranked], width: int) -> RenderableType:
     """Plugins go down the side. Nodes whose names are too long for the top are numbered."""
-    first = next(i for i, node in enumerate(scores.nodes) if node.name == chosen)
-    best = [scores.at(first), *(each for each in scores.best(BEST_SHOWN) if each.node != chosen)]
-    best = best[:BEST_SHOWN]
     title, names = "Score, weighted", [each.node for each in best]
-    side = max(map(len, (title, *scores.by_plugin)))
+    side = max(map(len, (title, *best[0].scores)))
     named = side + sum(len(name) + 2 for name in names) <= width
     numbers = [f"#{number}" for number in range(1, len(names) + 1)]
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column(title, overflow="fold")
     for heading in names if named else numbers:
         table.add_column(styled(heading), justify="right", no_wrap=True)
-    for plugin in scores.by_plugin:
+    for plugin in best[0].scores:
         table.add_row(styled(plugin), *(f"{each.scores[plugin]:.4g}" for each in best))
     table.add_row("total", *(f"{each.total:.6g}" for each in best), style="bold")
     legend = (styled(f"{number}  {name}") for number, name in zip(numbers, names, strict=True))

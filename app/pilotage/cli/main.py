@@ -65,18 +65,21 @@ def pilotage(
     """
 
 
-def _buffered(stream: TextIO) -> TextIO:
-    """With PYTHONUNBUFFERED, a long write that the watchdog's signal cuts short loses its rest."""
-    raw = getattr(stream, "buffer", None)
-    if not isinstance(raw, io.FileIO):
+def _sturdy(stream: TextIO) -> TextIO:
+    """A stream that loses nothing, and spells out what its encoding lacks."""
+    if not isinstance(stream, io.TextIOWrapper):
         return stream
-    whole = io.BufferedWriter(raw)
-    return io.TextIOWrapper(whole, stream.encoding, stream.errors, line_buffering=True)
+    if isinstance(stream.buffer, io.FileIO):
+        # With PYTHONUNBUFFERED, a long write that the watchdog's signal cuts short loses its rest.
+        whole = io.BufferedWriter(stream.buffer)
+        return io.TextIOWrapper(whole, stream.encoding, "backslashreplace", line_buffering=True)
+    stream.reconfigure(errors="backslashreplace")
+    return stream
 
 
 def main() -> None:
     """The status is 0 when the question was answered, 2 for bad input, and 1 for other failures."""
-    sys.stdout, sys.stderr = _buffered(sys.stdout), _buffered(sys.stderr)
+    sys.stdout, sys.stderr = _sturdy(sys.stdout), _sturdy(sys.stderr)
     configure_logs("warning", "text")
     try:
         with watchdog.enforcing():

@@ -1,5 +1,6 @@
 """`pilotage scheduler-config`."""
 
+import sys
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -49,7 +50,7 @@ def scheduler_config(
     if output is options.Syntax.JSON:
         print_json(written)
     else:
-        print(dump_yaml(written), end="")
+        sys.stdout.buffer.write(dump_yaml(written).encode())
 
 
 def _checked(url: str) -> str:

@@ -43,6 +43,8 @@ class _Dumper(yaml.SafeDumper):
 def _likely_cause(text: str) -> str:
     if re.search(r"\{\{[- ]", text):
         return " (a template must be rendered first, as by `helm template`)"
+    if re.search(r"^```", text, re.M):
+        return " (remove the ``` lines of Markdown)"
     if re.search(r"^ *\t", text, re.M):
         return " (YAML is indented with spaces, not tabs)"
     if re.search(r"^ *\xa0|:\xa0", text, re.M):

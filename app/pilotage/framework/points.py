@@ -2,7 +2,7 @@
 
 from pilotage.framework.plugin import Plugin
 
-# By the point's key in a profile. docs/plugins.md gives each method's signature.
+# By the point's key in a profile. docs/plugin-api.md gives each method's signature.
 POINTS = {
     "preEnqueue": (),
     "queueSort": ("queue_key",),

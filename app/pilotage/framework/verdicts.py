@@ -1,7 +1,7 @@
 """What a plugin answers. Verdicts are values: an exception is a bug."""
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Final
 
@@ -78,6 +78,3 @@ class Permission:
     group: str
     resource: str
     verbs: tuple[str, ...] = field(default=("get", "list"))
-
-
-Annotations = Mapping[str, str]

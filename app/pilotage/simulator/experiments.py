@@ -17,6 +17,8 @@ from pilotage.simulator.traces import Job, Trace
 DEMAND_PERCENT = 130
 SAMPLES = 200
 SAMPLES_PER_PROBE = 10
+# What happens in a replay, in the order that holds within one moment.
+_DEPARTURE, _ARRIVAL, _SAMPLE = range(3)
 
 Expect = Callable[[int], object]
 
@@ -71,18 +73,17 @@ async def replay(trace: Trace, simulation: Simulation, speedup: float, expect: E
     expect(len(trace.jobs))
     jobs = {job.pod.key: job for job in trace.jobs}
     first, start = min(job.created for job in trace.jobs), simulation.now
-    # What happens when. At one moment, departures come first and samples last.
     events = [
-        (start + (job.created - first) / speedup, 1, number, job.pod.key)
+        (start + (job.created - first) / speedup, _ARRIVAL, number, job.pod.key)
         for number, job in enumerate(trace.jobs)
     ]
     span = max(events)[0] - start
-    events += [(start + span * (i + 1) / SAMPLES, 2, i, "") for i in range(SAMPLES)]
+    events += [(start + span * (i + 1) / SAMPLES, _SAMPLE, i, "") for i in range(SAMPLES)]
     heapq.heapify(events)
 
     def on_placed(pod: Pod) -> None:
         if (seconds := jobs[pod.key].seconds) is not None:
-            heapq.heappush(events, (simulation.now + seconds, 0, 0, pod.key))
+            heapq.heappush(events, (simulation.now + seconds, _DEPARTURE, 0, pod.key))
 
     simulation.on_placed = on_placed
     curve, allocations, fragmentations = [], [], []
@@ -94,10 +95,12 @@ async def replay(trace: Trace, simulation: Simulation, speedup: float, expect: E
         while events and events[0][0] <= moment:
             due.append(heapq.heappop(events))
         for _, what, _, key in due:
-            if what < 2:
-                (simulation.submit if what else simulation.remove)(jobs[key].pod)
+            if what == _DEPARTURE:
+                simulation.remove(jobs[key].pod)
+            elif what == _ARRIVAL:
+                simulation.submit(jobs[key].pod)
         await simulation.work()
-        for number in (number for _, what, number, _ in due if what == 2):
+        for number in (number for _, what, number, _ in due if what == _SAMPLE):
             capacity, used = measures.gpus(simulation)
             allocations.append(measures.allocation(simulation, capacity, used))
             curve.append(((moment - start) / 3600, allocations[-1].get("gpu", 0.0)))

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from pilotage.cluster import Floats
+from pilotage.cluster import Floats, Nodes
 from pilotage.engine.errors import PluginError
 from pilotage.framework import SKIP
 from pilotage.model import Json
@@ -70,7 +70,7 @@ def gpus(simulation: Simulation) -> tuple[Floats, Floats]:
 def allocation(simulation: Simulation, capacity: Floats, used: Floats) -> dict[str, float]:
     """Of the nodes that are not cordoned."""
     nodes = simulation.cluster.all_nodes()
-    open_ = np.array([not node.node.unschedulable for node in nodes], np.float64)
+    open_ = _uncordoned(nodes)
     parts = {
         **{name: (nodes.allocatable(name), nodes.requested(name)) for name in ("cpu", "memory")},
         "gpu": (capacity, used),
@@ -90,7 +90,7 @@ def fragmentation(simulation: Simulation, capacity: Floats, used: Floats) -> flo
     judge, nodes = simulation.engine.judge, simulation.cluster.all_nodes()
     shapes = simulation.commonest(SHAPES_PROBED)
     wanting = [(pod, times) for pod, times in shapes if pod.requests.get(GPU)]
-    open_ = np.array([not node.node.unschedulable for node in nodes], np.float64)
+    open_ = _uncordoned(nodes)
     if not wanting:
         capacity, used = (
             nodes.allocatable("cpu").astype(float),
@@ -106,6 +106,10 @@ def fragmentation(simulation: Simulation, capacity: Floats, used: Floats) -> flo
         stranded += times * free[~fits].sum()
         total += times * float(capacity @ open_)
     return float(100 * stranded / total) if total else 0.0
+
+
+def _uncordoned(nodes: Nodes) -> Floats:
+    return np.array([not each.node.unschedulable for each in nodes], np.float64)
 
 
 def mean_of(runs: Sequence[Measures]) -> Measures:
