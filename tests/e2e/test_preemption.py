@@ -13,7 +13,7 @@ SLOT = {"resources": {"example.com/slot": 1}}
 SLOW = {"terminationGracePeriodSeconds": 300}
 
 recalls = pytest.mark.skipif(
-    KUBERNETES_VERSION < "1.34", reason="Only since 1.34 does the end of a nomination wake pods"
+    KUBERNETES_VERSION < "1.33", reason="In 1.32 the end of a nomination wakes no pod"
 )
 
 

@@ -32,8 +32,8 @@ class Nudges:
     async def recall(self, pod: Pod, node_name: str) -> None:
         """A pod that kube-scheduler's own filters rejected sleeps through a change to itself.
 
-        But kube-scheduler 1.34 takes the end of a nomination for room that was freed, and tries the
-        pod again, with the others of equal or lower priority that lacked room.
+        But kube-scheduler takes the end of a nomination for room that was freed, and tries the pod
+        again, with others that lacked room. 1.33.4 and 1.34.3 do so, and 1.32.3 does not.
         """
         await self._send("recall", pod, _nomination(node_name), self._stamp() | _nomination(None))
 
