@@ -85,6 +85,13 @@ def test_a_snapshot_with_a_misspelt_kind_still_opens_and_warns(tmp_path):
     assert b"has no nodes" in result.stderr
 
 
+def test_a_snapshot_with_a_misspelt_field_still_opens_and_warns(tmp_path):
+    stdin = "\n---\n".join(map(json.dumps, (node("a"), pod("p", nodeSelecter={"a": "b"})))).encode()
+    result = pilotage("explain", "--snapshot", "-", "-ojson", folder=tmp_path, stdin=stdin)
+    assert json.loads(result.stdout)[0]["chosen"] == "a"
+    assert b"Did you mean 'nodeSelector'?" in result.stderr
+
+
 def test_a_folder_with_a_kustomization_says_how_to_render_it(tmp_path):
     (tmp_path / "kustomization.yaml").write_text("resources: [web.yaml]")
     with pytest.raises(BadInput, match="kubectl kustomize"):

@@ -18,6 +18,7 @@ from pilotage.model.pod_spec import PodSpec, parse_pod_spec
 from pilotage.model.storage import VOLUME_CLAIM
 from pilotage.offline import admission, manifests
 from pilotage.offline.kinds import KindTable, check_kind, title_of
+from pilotage.offline.spelling import POD_SHAPE
 
 DEMO = Path(str(resources.files("pilotage.offline") / "demo.json"))
 DEMO_POLICY = DEMO.with_name("demo-policy.yaml")
@@ -33,6 +34,14 @@ def _refuse(error: BadInput) -> None:
 def warn_once(message: str) -> None:
     """Every replica, under every policy, would give the same warning."""
     log.warning(message)
+
+
+def _warn_of_slips(pod: Json, source: str) -> None:
+    """One pod's slip must not keep a whole snapshot from opening."""
+    try:
+        POD_SHAPE.check(Fields(pod))
+    except BadInput as error:
+        warn_once(f"{source}: {title_of(pod)}: {error}")
 
 
 class Loader:
@@ -130,7 +139,7 @@ class Loader:
 
     def _add(self, kind: Kind[Any], raw: Json, source: str) -> None:
         if written := manifests.is_manifest(raw):
-            self._admit(kind, raw)
+            self._admit(kind, raw, source)
         parsed = kind.parse(raw)
         if kind is POD and self._key_of_uid.setdefault(parsed.uid, parsed.key) != parsed.key:
             # A pod that was copied and renamed by hand is another pod.
@@ -147,7 +156,7 @@ class Loader:
         elif self._incomplete:
             self._incomplete.pop((kind, parsed.key), None)
 
-    def _admit(self, kind: Kind[Any], raw: Json) -> None:
+    def _admit(self, kind: Kind[Any], raw: Json, source: str) -> None:
         if isinstance(metadata := raw.get("metadata"), dict):
             metadata["namespace"] = metadata.get("namespace") or self._namespace
             if not metadata.get("name") and metadata.get("generateName"):
@@ -156,6 +165,7 @@ class Loader:
         try:
             if kind is POD:
                 manifests.admit_pod(raw)
+                _warn_of_slips(raw, source)
             elif kind is VOLUME_CLAIM:
                 manifests.admit_claim(raw)
         except BadInput as error:

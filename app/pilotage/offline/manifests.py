@@ -9,7 +9,6 @@ from pilotage.model.affinity import PREFERRED, REQUIRED
 from pilotage.model.errors import did_you_mean
 from pilotage.model.storage import BIND_COMPLETED, STORAGE_CLASS, VolumeClaim
 from pilotage.model.workloads import PRIORITY_CLASS
-from pilotage.offline.spelling import POD_SHAPE
 
 _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
@@ -25,10 +24,9 @@ def is_manifest(raw: Json) -> bool:
 
 
 def admit_pod(raw: Json) -> None:
-    """Check a written pod's spelling, and add what admission would."""
+    """Add to a written pod what admission would."""
     fields = Fields(raw)
     spec, labels = fields.child("spec"), fields.child("metadata").text_map("labels")
-    POD_SHAPE.check(fields)
     if not spec.items("containers"):
         raise spec.error("containers", "is missing")
     for term in _pod_terms(spec.child("affinity")):
