@@ -208,7 +208,7 @@ async def test_a_binding_under_way_keeps_its_room_until_it_is_answered(refused):
     rig = Rig(node("a"), pod("first", cpu=8), pod("second", cpu=8))
     answer, hung_up = asyncio.Future(), asyncio.Future()
     rig.api.bind = lambda *_: answer
-    bind = asyncio.create_task(rig.engine.bind("default/first", "", "a", hung_up))
+    bind = asyncio.create_task(rig.engine.bind("default/first", "", "a", lambda: hung_up))
     await rig.settle()
     hung_up.set_result(None)
     await rig.settle()

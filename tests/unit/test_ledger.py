@@ -92,7 +92,7 @@ async def test_deleting_a_held_pod_answers_its_bind():
 
 async def test_a_caller_that_hangs_up_drops_its_bind():
     rig, hung_up = Rig(node("a"), *gang("job", 2)), asyncio.Future()
-    held = asyncio.create_task(rig.engine.bind("default/job-0", "", "a", hung_up))
+    held = asyncio.create_task(rig.engine.bind("default/job-0", "", "a", lambda: hung_up))
     await rig.settle()
     hung_up.set_result(None)
     with pytest.raises(AttemptError, match="stopped waiting"):

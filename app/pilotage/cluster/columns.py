@@ -14,27 +14,27 @@ from pilotage.model.quantity import MAX_AMOUNT
 PADDED = {"cpu": "cpu (padded)", "memory": "memory (padded)"}
 
 
-class ResourceTable:
-    """A column for each resource. One that no node has takes no room."""
+class ResourceTable(dict[str, Ints]):
+    """A column for each resource. One that no node has takes no room, and reads as zeros."""
 
     def __init__(self) -> None:
-        self.columns: dict[str, Ints] = {}
         self._zeros: Ints = np.zeros(0, np.int64)
 
-    def __getitem__(self, resource: str) -> Ints:
-        return self.columns.get(resource, self._zeros)
+    def __missing__(self, resource: str) -> Ints:
+        return self._zeros
 
     def writable(self, resource: str) -> Ints:
-        if (column := self.columns.get(resource)) is None:
-            column = self.columns[resource] = self._zeros.copy()
-        return column
+        if resource not in self:
+            self[resource] = self._zeros.copy()
+        return self[resource]
 
     def grow(self, size: int) -> None:
         self._zeros = np.zeros(size, np.int64)
-        self.columns = {name: _padded(old, size) for name, old in self.columns.items()}
+        self.update({name: _padded(old, size) for name, old in self.items()})
 
     def sweep(self) -> None:
-        self.columns = {name: column for name, column in self.columns.items() if column.any()}
+        for name in [name for name, column in self.items() if not column.any()]:
+            del self[name]
 
 
 class Columns:

@@ -2,9 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
 
 from pilotage.engine.attempts import Attempts
 from pilotage.engine.errors import AttemptError, PluginError
@@ -28,6 +27,9 @@ RETRY_SECONDS = 1.0
 
 _GIVEN_UP = "kube-scheduler stopped waiting for the bind"
 
+# Returns once the caller has gone, which drops a bind that is not yet sent.
+HangUp = Callable[[], Awaitable[object]]
+
 
 class Binder:
     def __init__(
@@ -39,20 +41,21 @@ class Binder:
         self._slots = asyncio.Semaphore(BINDS_AT_ONCE)
         self._unconfirmed: dict[Claim, float] = {}
 
-    async def bind(
-        self, key: str, uid: str, node_name: str, hung_up: asyncio.Future[object] | None = None
-    ) -> None:
-        """`hung_up` is done once the caller has gone, which drops a bind that is not yet sent."""
+    async def bind(self, key: str, uid: str, node_name: str, hang_up: HangUp | None = None) -> None:
         pod = await self._find(key, uid)
         if pod.node_name:
             if pod.node_name != node_name:
                 raise AttemptError(f"pod {key} is already bound to {pod.node_name}")
             return
         claim = self._claim(pod, node_name)
-        if hung_up:
-            hung_up.add_done_callback(partial(self._hang_up, claim))
+        annotations = dict(claim.pod.annotations.items() - pod.annotations.items())
         try:
-            annotations = await self._prepare(pod, claim)
+            if self._may_wait(claim):
+                await self._prepare(claim, annotations, hang_up)
+            else:
+                await self._take_slot(claim)
+            if not claim.sent and claim.end is not End.BOUND:
+                raise AttemptError(claim.why)
             if claim.sent:
                 await self._send(pod, claim, annotations)
         except AttemptError as error:
@@ -155,11 +158,17 @@ class Binder:
                 raise AttemptError(f"pod {pod.key} no longer fits on {node_name}: {reasons}")
             return pipeline.assign(pod, node)
 
-    async def _prepare(self, pod: Pod, claim: Claim) -> dict[str, str]:
+    def _may_wait(self, claim: Claim) -> bool:
+        """Most binds go out at once, and are spared the means of interrupting them."""
+        hooks, plan = self._judge.pipeline(claim.pod).hooks, self._gangs.plan_of(claim.pod)
+        return bool(plan or hooks("permit") or hooks("pre_bind") or self._slots.locked())
+
+    async def _prepare(
+        self, claim: Claim, annotations: dict[str, str], hang_up: HangUp | None
+    ) -> None:
         """Everything before the point of no return. It ends at once if the claim does."""
-        pipeline, placed = self._judge.pipeline(pod), claim.pod
-        annotations = dict(placed.annotations.items() - pod.annotations.items())
-        with suppress(TimeoutError):
+        pipeline, placed = self._judge.pipeline(claim.pod), claim.pod
+        with suppress(TimeoutError), self._dropping(claim, hang_up):
             async with asyncio.timeout(None) as scope:
                 with _interrupting(claim, scope):
                     for hook in pipeline.hooks("permit"):
@@ -169,13 +178,13 @@ class Binder:
                     for hook in pipeline.hooks("pre_bind"):
                         added = await _ask(hook, HOOK_SECONDS, placed)
                         annotations.update(added if isinstance(added, Mapping) else {})
-                    await self._slots.acquire()
-                    claim.sent = not claim.end
-                    if not claim.sent:
-                        self._slots.release()
-        if not claim.sent and claim.end is not End.BOUND:
-            raise AttemptError(claim.why)
-        return annotations
+                    await self._take_slot(claim)
+
+    async def _take_slot(self, claim: Claim) -> None:
+        await self._slots.acquire()
+        claim.sent = not claim.end
+        if not claim.sent:
+            self._slots.release()
 
     async def _gather(self, plan: Plan) -> None:
         if len(plan.arrived) == plan.needed:
@@ -238,10 +247,20 @@ class Binder:
     def _confirm_in(self, seconds: float, claim: Claim) -> None:
         self._unconfirmed[claim] = self._judge.now() + seconds
 
-    def _hang_up(self, claim: Claim, hung_up: asyncio.Future[object]) -> None:
+    @contextmanager
+    def _dropping(self, claim: Claim, hang_up: HangUp | None) -> Iterator[None]:
         """A Binding that is on its way is settled by its answer, whether or not anyone listens."""
-        if not (hung_up.cancelled() or claim.sent):
-            self._ledger.release(claim, why=_GIVEN_UP)
+
+        def drop(hung_up: asyncio.Future[object]) -> None:
+            if not (hung_up.cancelled() or claim.sent):
+                self._ledger.release(claim, why=_GIVEN_UP)
+
+        listening = asyncio.ensure_future(hang_up()) if hang_up else asyncio.Future[object]()
+        listening.add_done_callback(drop)
+        try:
+            yield
+        finally:
+            listening.cancel()
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The four verbs. Each decision is a plain function that runs to its end, so nothing is locked."""
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ import numpy as np
 from pilotage.cluster import Cluster, Ints, Nodes
 from pilotage.cluster.arrays import extremes
 from pilotage.engine.attempts import Attempts
-from pilotage.engine.binding import Binder
+from pilotage.engine.binding import Binder, HangUp
 from pilotage.engine.errors import AttemptError, PluginError
 from pilotage.engine.gangs import Gangs
 from pilotage.engine.history import BEST_KEPT, Decision, History
@@ -165,13 +164,11 @@ class Engine:
                 decision.victims = [victim.key for victim in found]
             return answer
 
-    async def bind(
-        self, key: str, uid: str, node_name: str, hung_up: asyncio.Future[object] | None = None
-    ) -> None:
+    async def bind(self, key: str, uid: str, node_name: str, hang_up: HangUp | None = None) -> None:
         with self._deciding("bind", key) as decision:
             decision.node = node_name
             self._prepare(None)
-            await self.binder.bind(key, uid, node_name, hung_up)
+            await self.binder.bind(key, uid, node_name, hang_up)
             decision.outcome = "bound"
 
     def tick(self) -> None:

@@ -1,6 +1,7 @@
 """One profile's plugins, run in order."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Pipeline:
             for name, plugin in self.plugins.items()
             for hook in hooks_of(type(plugin))
         }
-        self._by_name: dict[str, list[Hook]] = {}
+        self.hooks = cache(self._hooks)
         filtering = [*profile.points["filter"], *profile.points["preFilter"]]
         # Those that only prepare come first, as they do in kube-scheduler.
         filtering.sort(key=lambda name: name in profile.points["filter"])
@@ -55,14 +56,6 @@ class Pipeline:
         )
         self._scorers = [self._step(name, "score") for name in profile.points["score"]]
         self._feed_indexes(cluster)
-
-    def hooks(self, hook: str) -> list[Hook]:
-        """Each plugin's method of this name, where it is enabled, in order."""
-        if (found := self._by_name.get(hook)) is None:
-            names = self.profile.points[_POINT_OF[hook]] if hook in _POINT_OF else self.plugins
-            found = [self.all_hooks[name, hook] for name in names if (name, hook) in self.all_hooks]
-            self._by_name[hook] = found
-        return found
 
     def filter(
         self, pod: Pod, nodes: Nodes, *, exhaustive: bool = False, recheck: bool = False
@@ -115,6 +108,11 @@ class Pipeline:
         if not self.counted.isdisjoint(pod.requests):
             return True
         return any((answer := hook(pod)) is not SKIP and answer for hook in self.hooks("decides"))
+
+    def _hooks(self, hook: str) -> list[Hook]:
+        """Each plugin's method of this name, where it is enabled, in order."""
+        names = self.profile.points[_POINT_OF[hook]] if hook in _POINT_OF else self.plugins
+        return [self.all_hooks[name, hook] for name in names if (name, hook) in self.all_hooks]
 
     def _step(self, name: str, point: str) -> _Step:
         def hook(method: str) -> Hook | None:

@@ -6,7 +6,6 @@ kube-scheduler placed just before it are in the cache, and its /filter has waite
 
 # ruff: noqa: ARG002 - the verbs keep their signatures
 
-import asyncio
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pilotage.cluster import Ints, NodeInfo
+from pilotage.engine.binding import HangUp
 from pilotage.engine.engine import Engine, Filtered, Offered
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.history import BEST_KEPT, Decision
@@ -59,13 +59,7 @@ class ShadowEngine(Engine):
     def preempt(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:
         return dict(candidates)
 
-    async def bind(
-        self,
-        key: str,
-        uid: str,
-        node_name: str,
-        hung_up: asyncio.Future[object] | None = None,
-    ) -> None:
+    async def bind(self, key: str, uid: str, node_name: str, hang_up: HangUp | None = None) -> None:
         with self._deciding("bind", key):
             raise AttemptError("Pilotage binds nothing in shadow mode: remove the bindVerb")
 

@@ -10,9 +10,22 @@ from pilotage.model import Json
 from pilotage.server.decoding import Malformed
 
 
+class _JsonReply(Response):
+    """`Response` works its headers out from many options, which takes longer than the JSON did."""
+
+    background = None
+
+    def __init__(self, body: bytes, status: int) -> None:
+        self.body, self.status_code = body, status
+        self.raw_headers = [
+            (b"content-length", b"%d" % len(body)),
+            (b"content-type", b"application/json"),
+        ]
+
+
 def json_reply(content: object, status: int = 200) -> Response:
     try:
-        return Response(orjson.dumps(content), status, media_type="application/json")
+        return _JsonReply(orjson.dumps(content), status)
     except orjson.JSONEncodeError as error:
         raise Malformed(422, f"the request holds what cannot be sent back: {error}") from None
 

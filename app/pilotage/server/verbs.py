@@ -123,16 +123,13 @@ class Verbs:
     async def bind(self, request: Request) -> Response:
         """Check the room again and bind the pod. A gang's members wait for each other."""
         args = parse(wire.ExtenderBindingArgs, await read_body(request))
-        hung_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+        key = f"{args.PodNamespace}/{args.PodName}"
         try:
             await self._service.admit()
-            await self._engine.bind(
-                f"{args.PodNamespace}/{args.PodName}", args.PodUID, args.Node, hung_up
-            )
+            # After the body, all that can be received is the end of the connection.
+            await self._engine.bind(key, args.PodUID, args.Node, hang_up=request.receive)
         except AttemptError as error:
             return json_reply({"Error": str(error)})
-        finally:
-            hung_up.cancel()
         return json_reply({"Error": ""})
 
     async def _read_offer(self, request: Request) -> tuple[Json, Offer, NotReady | None]:
