@@ -1,6 +1,7 @@
 """Calls answered a second while a dashboard is open, against while none is."""
 
 import http.client
+import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -32,8 +33,8 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
             time.sleep(SETTLE_SECONDS)
             for rates in (again, closed, opened):
                 rates.append(_rate(server.port, bodies, page=rates is opened))
-    yield ratio("Calls a second with the dashboard open", opened, closed, "calls/s")
-    yield ratio("The same with it closed both times", again, closed, "calls/s")
+    yield ratio("Calls answered with the dashboard open", opened, closed, "%")
+    yield ratio("The same with it closed both times", again, closed, "%")
 
 
 def _poll(port: int) -> bool:
@@ -48,14 +49,17 @@ def _poll(port: int) -> bool:
 
 
 def _rate(port: int, bodies: list[bytes], page: bool) -> float:
-    caller, calls, start, polls = Caller(port), 0, time.perf_counter(), []
+    """The calls answered, in percent of as many median ones as fit into the time.
+
+    That cancels the machine's speed, which changes by more than the page costs.
+    """
+    caller, calls, start, polls = Caller(port), list[float](), time.perf_counter(), []
     with ThreadPoolExecutor(1) as browser:
         for poll in range(1, POLLS + 1):
             if page:
                 polls.append(browser.submit(_poll, port))
             while time.perf_counter() < start + poll * POLL_SECONDS:
-                caller.call("filter", bodies[calls % len(bodies)])
-                calls += 1
+                calls.append(caller.call("filter", bodies[len(calls) % len(bodies)]))
     if not all(each.result() for each in polls):
         raise RuntimeError("the page was not answered")
-    return calls / (POLLS * POLL_SECONDS)
+    return 100 * statistics.median(calls) / statistics.mean(calls)
