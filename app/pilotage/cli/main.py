@@ -77,13 +77,26 @@ def _sturdy(stream: TextIO) -> TextIO:
     return stream
 
 
+def _reworded(error: typer.TyperException) -> str:
+    """typer's complaint about the command line, in the form of our own: `--flag: problem`."""
+    text = error.format_message()
+    if isinstance(error, typer.BadParameter) and error.param and error.message:
+        problem = error.message.removeprefix("Value error, ").replace("Input should", "must")
+        text = f"{max(error.param.opts, key=len)}: {problem.partition(', unable to')[0]}"
+    return text[:1].lower() + text[1:]
+
+
 def main() -> None:
     """The status is 0 when the question was answered, 2 for bad input, and 1 for other failures."""
     sys.stdout, sys.stderr = _sturdy(sys.stdout), _sturdy(sys.stderr)
     configure_logs("warning", "text")
     try:
         with watchdog.enforcing():
-            app()
+            # With no command, typer shows the help, and that by way of an error.
+            sys.exit(app(standalone_mode=not sys.argv[1:]))
+    except typer.TyperException as error:
+        complain(_reworded(error))
+        sys.exit(2)
     except BadInput as error:
         complain(str(error))
         sys.exit(2)
