@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ import orjson
 from loadtest import generate
 from loadtest.generate import Json
 from tests.support.control_plane import ControlPlane
-from tests.support.processes import wait_for
+from tests.support.processes import Process, wait_for
 from tests.support.serving import Server
 
 NODES = 5000
@@ -45,6 +46,11 @@ def mebibytes(server: Server, field: str) -> float:
     """`VmRSS` is the resident memory now, and `VmHWM` its peak."""
     status = Path(f"/proc/{server.process.child.pid}/status").read_text()
     return int(re.findall(rf"{field}:\s+(\d+) kB", status)[0]) / 1024
+
+
+def processor_seconds(process: Process) -> float:
+    fields = Path(f"/proc/{process.child.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager

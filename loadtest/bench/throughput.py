@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 from loadtest import generate
 from loadtest.bench.figures import Figure, ratio
-from loadtest.bench.setup import NODES, control_plane, erase, serving, store
+from loadtest.bench.setup import NODES, control_plane, erase, processor_seconds, serving, store
 from loadtest.generate import Json
 from tests.support import binaries
 from tests.support.control_plane import ControlPlane
@@ -28,61 +30,88 @@ POLICIES: dict[str, Json] = {
 CONTENDERS = ("no extender", "takeOver", "decide", "idle Go extender", "advise")
 
 
+class Run(NamedTuple):
+    """`costs` are the milliseconds of processor time that each program spent on a pod."""
+
+    rate: float
+    costs: dict[str, float]
+
+
 def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     extender = _build_idle_extender(folder)
     with control_plane(folder / "throughput", generate.cluster(NODES, 0)) as plane:
         for shape, beside_stock in (("plain", 0.7), ("spread", 1.2)):
-            rates = defaultdict(list)
+            runs = defaultdict(list)
             for _ in range(repeats):
                 for name in CONTENDERS:
-                    rates[name].append(run(plane, name, shape, extender))
-                    print(f"{shape}, {name}: {rates[name][-1]:.0f} pods/s", file=sys.stderr)
+                    runs[name].append(run(plane, name, shape, extender))
+                    print(f"{shape}, {name}: {runs[name][-1].rate:.0f} pods/s", file=sys.stderr)
             for ours, theirs, least in (
                 ("decide", "idle Go extender", 1.3),
                 ("advise", "idle Go extender", 0.7),
                 ("takeOver", "no extender", beside_stock),
             ):
                 name = f"Pods a second, {shape}: {ours} against {theirs}"
-                yield ratio(name, rates[ours], rates[theirs], "pods/s", at_least=least)
+                mine, base = ([each.rate for each in runs[who]] for who in (ours, theirs))
+                yield ratio(name, mine, base, "pods/s", at_least=least)
+            for name in ("no extender", "takeOver"):
+                yield _cost(f"Processor time a pod, {shape}: {name}", runs[name])
 
 
-def run(plane: ControlPlane, contender: str, shape: str, extender: Path) -> float:
+def run(plane: ControlPlane, contender: str, shape: str, extender: Path) -> Run:
     for folder in ("pods", "events"):
         erase(plane, folder)
     store(plane, (generate.pod(f"pod-{i}", i % 10, shape) for i in range(PODS)))
     wait_for(lambda: len(plane.pods()) == PODS and not plane.bound(), "the pods")
+    programs = {"API server": plane.apiserver, "etcd": plane.etcd}
     with ExitStack() as stack:
         config: Json = {}
         if contender in POLICIES:
             flags = "--kubeconfig", plane.kubeconfig
-            config = stack.enter_context(
-                serving(plane.folder, *flags, **POLICIES[contender])
-            ).scheduler_config()
+            server = stack.enter_context(serving(plane.folder, *flags, **POLICIES[contender]))
+            programs["Pilotage"], config = server.process, server.scheduler_config()
         elif contender != "no extender":
             port = free_port()
             stack.callback(Process([extender, port], plane.folder / "extender.log").stop)
             verbs = {"filterVerb": "filter", "prioritizeVerb": "prioritize", "weight": 1}
-            config = {
-                "extenders": [
-                    {"urlPrefix": f"http://127.0.0.1:{port}", "nodeCacheCapable": True, **verbs}
-                ]
-            }
+            entry = {"urlPrefix": f"http://127.0.0.1:{port}", "nodeCacheCapable": True, **verbs}
+            config = {"extenders": [entry]}
         version = plane.call("GET", "/api/v1/pods", limit=1)["metadata"]["resourceVersion"]
         params = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": version}
         light = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
         watch = stack.enter_context(
             plane.http.stream("GET", "/api/v1/pods", params=params, headers=light)
         )
-        stack.callback(start_scheduler(plane, config).stop)
-        seen, warm = 0, (0, 0.0)
-        for chunk in watch.iter_raw():
-            seen += chunk.count(b'{"type":"ADDED"')
-            if seen >= PODS:
-                break
-            if seen >= WARM_UP and not warm[0]:
-                warm = seen, time.perf_counter()
-        assert seen >= PODS, f"the watch ended after {seen} pods: {chunk[-300:]!r}"
-        return (PODS - warm[0]) / (time.perf_counter() - warm[1])
+        programs["kube-scheduler"] = start_scheduler(plane, config)
+        stack.callback(programs["kube-scheduler"].stop)
+        return _timed(_bound_counts(watch.iter_raw()), programs)
+
+
+def _bound_counts(chunks: Iterator[bytes]) -> Iterator[int]:
+    seen = 0
+    for chunk in chunks:
+        seen += chunk.count(b'{"type":"ADDED"')
+        yield seen
+    raise RuntimeError(f"the watch ended after {seen} pods")
+
+
+def _timed(counts: Iterator[int], programs: dict[str, Process]) -> Run:
+    warm = next(count for count in counts if count >= WARM_UP)
+    start = time.perf_counter()
+    before = {name: processor_seconds(each) for name, each in programs.items()}
+    pods = next(count for count in counts if count >= PODS) - warm
+    return Run(
+        pods / (time.perf_counter() - start),
+        {
+            name: (processor_seconds(programs[name]) - was) * 1000 / pods
+            for name, was in before.items()
+        },
+    )
+
+
+def _cost(name: str, runs: list[Run]) -> Figure:
+    parts = (f"{who} {median(each.costs[who] for each in runs):.1f}" for who in runs[0].costs)
+    return Figure(name, [sum(each.costs.values()) for each in runs], " ms", behind=", ".join(parts))
 
 
 def _build_idle_extender(folder: Path) -> Path:

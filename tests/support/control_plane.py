@@ -60,7 +60,8 @@ class ControlPlane:
             # As kubeadm has it. Without it, a quiet watch gets no bookmarks.
             "--experimental-watch-progress-notify-interval=1s",
         ]
-        self._processes.append(Process(etcd, folder / "etcd.log"))
+        self.etcd = Process(etcd, folder / "etcd.log")
+        self._processes.append(self.etcd)
         certificate, key = self.authority.issue("apiserver")
         (folder / "tokens.csv").write_text(f"{TOKEN},admin,admin,system:masters\n")
         command = [
