@@ -52,7 +52,6 @@ class DataLocality(Plugin):
         zone_score: float = Field(50, ge=0, le=100, description="A node with the data scores 100.")
 
     args: Args
-    kinds = (VOLUME_CLAIM,)
     normalized = True
 
     def __init__(self) -> None:
@@ -114,7 +113,10 @@ class DataLocality(Plugin):
         return found + [each for each in mounted if each.holders.any()]
 
     def _fluid_labels(self, namespace: str, name: str) -> list[str]:
-        """Where the name is long, Fluid's label has a UID instead. It is on the claim too."""
+        """Where the name is long, Fluid's label has a UID instead. It is on the claim too.
+
+        The volume plugins watch the claims. Without them, a role may well have no right to.
+        """
         claims = self.cluster.objects(VOLUME_CLAIM)
         claim = claims.get(f"{namespace}/{name}")
         if claim and f"{_REFERRING}name" in claim.labels:

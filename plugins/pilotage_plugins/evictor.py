@@ -4,6 +4,9 @@ from contextlib import suppress
 
 from pilotage.framework import ApiError, Permission, Plugin, Pod, Room
 
+# A budget's 429 ends by itself, and the rest say nothing about the victim. A webhook may give 500.
+_PASSING = (0, 401, 408, 429, 502, 503, 504)
+
 
 class Evictor(Plugin):
     """Preempts through the Eviction API for a pod that only Pilotage rejects."""
@@ -26,8 +29,7 @@ class Evictor(Plugin):
                     message = f"Preempted by pod {pod.key} on node {victim.node_name}"
                     await self.api.record_event(victim, "Preempted", message)
         except ApiError as error:
-            # A budget's 429 ends by itself, and no answer says nothing about the victim.
-            room.cancel(refused=None if error.status in (0, 429) else victim)
+            room.cancel(refused=None if error.status in _PASSING else victim)
             with suppress(ApiError):
                 await self.api.record_event(pod, "PreemptionRefused", str(error))
 

@@ -20,11 +20,13 @@ HEALTHY = {
     'pilotage_decision_seconds_bucket{verb="filter",le="1.0"}': "0+100x30",
     'pilotage_decision_seconds_bucket{verb="filter",le="+Inf"}': "0+100x30",
     'pilotage_plugin_failures_total{plugin="Mine"}': "3+0x30",
+    'pilotage_watch_failures_total{kind="PodGroup"}': "3+0x30",
     'pilotage_unreadable_objects{kind="Pod"}': "0+0x30",
 }
 TROUBLES = {
     "PilotageDown": {"pilotage_ready": "0+0x30"},
     "PilotageCacheStale": {"pilotage_cache_staleness_seconds": "0+60x30"},
+    "PilotageWatchFailing": {'pilotage_watch_failures_total{kind="PodGroup"}': "0+6x30"},
     "PilotageErrors": {'pilotage_decisions_total{verb="bind",outcome="error"}': "0+20x30"},
     "PilotageSlow": {'pilotage_decision_seconds_bucket{verb="filter",le="0.25"}': "0+90x30"},
     "PilotagePluginFailing": {'pilotage_plugin_failures_total{plugin="Mine"}': "0+1x30"},

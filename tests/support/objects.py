@@ -41,3 +41,8 @@ def gang(name, size, count=None, timeout=None, annotations=None, **each):
 def running(manifest, since="2026-01-01T00:00:00Z"):
     ready = [{"type": "Ready", "status": "True"}]
     return manifest | {"status": {"phase": "Running", "startTime": since, "conditions": ready}}
+
+
+def unschedulable(made):
+    condition = {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available"}
+    return made | {"status": {"conditions": [condition]}}

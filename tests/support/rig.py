@@ -6,6 +6,7 @@ import copy
 from pilotage.cluster import Cluster
 from pilotage.engine.engine import Engine
 from pilotage.engine.preemption import Victims
+from pilotage.framework import Plugin
 from pilotage.framework.policy import parse_policy
 from pilotage.model import POD
 from pilotage.offline.loader import Loader
@@ -120,3 +121,16 @@ class Rig:
     @property
     def bound(self):
         return {each.name: each.node_name for each in self.cluster.pods.values() if each.node_name}
+
+
+def slow_rig(*objects, enabled=(), **more):
+    """Judging a pod named `job-…` on a node takes a tenth of a second, and adds to `rig.judged`."""
+
+    class Slow(Plugin):
+        def filter(self, pod, node):
+            if pod.name.startswith("job"):
+                rig.now, rig.judged = rig.now + 0.1, rig.judged + 1
+
+    rig = Rig(*objects, enabled=["Slow", *enabled], plugins=[Slow], **more)
+    rig.judged = 0
+    return rig

@@ -11,32 +11,14 @@ from pilotage.engine.preemption import Victims
 from pilotage.framework import ApiError, Plugin, Reject
 from pilotage.model import POD
 from pilotage.testing import cluster, node, pod
-from tests.support.objects import budget, gang, manifest
-from tests.support.rig import Rig
+from tests.support.objects import budget, gang, manifest, unschedulable
+from tests.support.rig import Rig, slow_rig
 from tests.support.serving import RULES
 
 pytestmark = pytest.mark.anyio
 
 SLOT = {"resources": {"example.com/slot": 1}}
 DB = {"labels": {"app": "db"}}
-
-
-def unschedulable(manifest):
-    condition = {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available"}
-    return manifest | {"status": {"conditions": [condition]}}
-
-
-def slow_rig(*objects, enabled=(), **more):
-    """Judging a pod named `job-…` on a node takes a tenth of a second, and adds to `rig.judged`."""
-
-    class Slow(Plugin):
-        def filter(self, pod, node):
-            if pod.name.startswith("job"):
-                rig.now, rig.judged = rig.now + 0.1, rig.judged + 1
-
-    rig = Rig(*objects, enabled=["Slow", *enabled], plugins=[Slow], **more)
-    rig.judged = 0
-    return rig
 
 
 async def test_pods_that_were_rejected_before_a_restart_are_woken():

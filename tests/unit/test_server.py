@@ -179,3 +179,9 @@ def test_the_openapi_page_describes_real_requests_and_replies(server, verb, name
         }
         jsonschema.validate(value, schema)
         assert not jsonschema.Draft202012Validator(schema).is_valid({"Pod": 1})
+
+
+def test_explain_names_a_slip_in_a_written_pod(server):
+    response = server.http.post("/explain", json={"Pod": pod("p", nodeSelecter={"a": "b"})})
+    assert response.status_code == 422
+    assert "Did you mean 'nodeSelector'?" in response.json()["Error"]

@@ -115,6 +115,7 @@ class Engine:
         if claim and not claim.state.soft and not self.gangs.plan_of(pod):
             self.ledger.release(claim, End.REPLACED)
         if roster:
+            roster.brought.add(pod.uid)
             choice = self.gangs.choose(roster, pod, nodes)
         else:
             choice = self.judge.choose(

@@ -63,7 +63,6 @@ class Gangs:
 
     def choose(self, roster: Roster, pod: Pod, nodes: Nodes) -> Choice:
         """Choose among the offered nodes for a member. The first to ask plans the whole gang."""
-        roster.brought.add(pod.uid)
         course = self.course(roster, pod)
         if isinstance(course, Reject):
             verdicts = Verdicts(nodes)

@@ -4,6 +4,7 @@ In a busy cluster something has always changed, so what is known not to work is 
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -62,19 +63,25 @@ class Refusals:
 
 
 class Searches:
-    """Searches for victims that no call is waiting for. They take turns, one for each key."""
+    """Searches for victims that no call is waiting for, one for each key.
+
+    A pod's first search goes by its priority. Later ones, which seldom find more, take turns.
+    """
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
-        self._queue: dict[str, Callable[[], None]] = {}
+        self._queue: dict[str, tuple[float, Callable[[], None]]] = {}
         self._rests_until = 0.0
 
-    def add(self, key: str, search: Callable[[], None]) -> None:
-        self._queue[key] = search
+    def add(self, key: str, search: Callable[[], None], priority: int, *, again: bool) -> None:
+        self._queue[key] = math.inf if again else -priority, search
 
     async def work(self) -> None:
         started = self._now()
-        while self._queue and self._rests_until <= started:
-            self._queue.pop(next(iter(self._queue)))()
+        for key in sorted(self._queue, key=lambda key: self._queue[key][0]):
+            if self._rests_until > started:
+                return
+            _, search = self._queue.pop(key)
+            search()
             await asyncio.sleep(0)  # If the search started a task, its first step counts too.
             self._rests_until = _rested(started, self._now())

@@ -31,13 +31,17 @@ class Victims(NamedTuple):
 
 @dataclass(eq=False)
 class Declined:
-    """A call that got no node at `time`. It was last `looked` at in the judge's `epoch`."""
+    """A call that got no node at `time`. It was last `looked` at in the judge's `epoch`.
+
+    `owed` is the node of a recall that failed, perhaps halfway.
+    """
 
     pod: Pod
     candidates: Mapping[str, Victims]
     time: float
     looked: float
     epoch: int
+    owed: str = ""
 
 
 class Preemption:

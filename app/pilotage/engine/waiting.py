@@ -61,6 +61,7 @@ class Waiter:
     steers: int = 0
     spins: bool = False
     inherited: bool = False
+    searched: bool = False
     tried: set[str] = field(default_factory=set)
 
 
@@ -150,10 +151,11 @@ class Waiting:
         elif self._judge.now() < waiter.rejected + PREEMPT_AFTER_SECONDS:
             waiter.judged = -1
         elif may_search:
-            waiter.due = math.inf
+            waiter.due, waiter.searched = math.inf, True
             self._tasks.start(self._post_filter(waiter))
         else:
-            self._searches.add(waiter.pod.uid, partial(self._review, waiter, may_search=True))
+            search = partial(self._review, waiter, may_search=True)
+            self._searches.add(waiter.pod.uid, search, waiter.pod.priority, again=waiter.searched)
 
     def _send_for(self, waiter: Waiter, placed: Pod, choice: Choice) -> None:
         """Once is enough: the pod is left alone until it is rejected again."""

@@ -33,7 +33,7 @@ class Mirror:
 
     @property
     def staleness(self) -> float:
-        """In seconds. An optional kind that fails holds up only the pods that need it."""
+        """In seconds. An optional kind that fails keeps its last objects, and holds up nobody."""
         return time.monotonic() - min(self._required, key=_heard).heard
 
     @property

@@ -5,9 +5,10 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from pilotage.engine.explainer import Explainer
-from pilotage.model import POD, BadInput, Pod
+from pilotage.model import POD, BadInput, Fields, Pod
 from pilotage.model.errors import did_you_mean
 from pilotage.offline.manifests import admit_pod, is_manifest, with_priority
+from pilotage.offline.spelling import POD_SHAPE
 from pilotage.server import wire
 from pilotage.server.decoding import Malformed, parse, read_body
 from pilotage.server.replies import json_reply
@@ -46,6 +47,7 @@ def explain_routes(service: Service) -> APIRouter:
         try:
             if is_manifest(raw):
                 admit_pod(raw)
+                POD_SHAPE.check(Fields(raw))
             pod = POD.parse(raw)
             if (raw.get("spec") or {}).get("priority") is None:
                 pod = with_priority(pod, engine.cluster)

@@ -15,6 +15,13 @@ groups:
     annotations:
       summary: "{{ $labels.instance }} has not heard from the API server for over a minute."
       description: Past --max-staleness it refuses to answer. Look for "watch failed" in the log.
+  - alert: PilotageWatchFailing
+    expr: sum by (job, kind) (rate(pilotage_watch_failures_total[5m])) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "Pilotage keeps failing to watch {{ $labels.kind }} objects."
+      description: For a custom resource it goes on with old ones. Look for "watch failed" in the log.
   - alert: PilotageErrors
     expr: |
       sum by (job, verb) (rate(pilotage_decisions_total{outcome="error"}[5m]))

@@ -31,7 +31,6 @@ default:
   VolumeZone: [*claims, *volumes, *classes]
 
 optIn:
-  DataLocality: [*claims]
   Evictor:
   - {resources: [pods/eviction, events], verbs: [create]}
   GPUShare:
