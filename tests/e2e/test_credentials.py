@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -17,6 +18,7 @@ from tests.support.certificates import Authority
 from tests.support.control_plane import TOKEN
 from tests.support.objects import manifest
 from tests.support.processes import wait_for
+from tests.support.tunnel import tunnel
 
 ROBOT = "system:serviceaccount:default:robot"
 
@@ -119,6 +121,17 @@ def test_a_server_that_another_authority_signed_is_not_trusted(plane, tmp_path):
     (path := tmp_path / "config").write_text(text)
     with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):
         names(find_connection(path, None))
+
+
+@pytest.mark.parametrize("secure", [False, True], ids=["http proxy", "https proxy"])
+def test_the_server_s_name_is_checked_through_a_proxy(plane, connect, secure):
+    port = int(plane.url.rpartition(":")[2])
+    with tunnel(port, plane.authority.issue("proxy") if secure else None) as url:
+        proxied = replace(connect({"token": TOKEN}), proxy=url)
+        elsewhere = replace(proxied, server=f"https://127.0.0.2:{port}", server_name="localhost")
+        assert names(proxied) == names(elsewhere) == ["admin"]
+        with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):
+            names(replace(proxied, server_name="wrong.invalid"))
 
 
 def test_kubeconfigs_merge_and_a_context_can_be_chosen(plane, robot_token, tmp_path, monkeypatch):

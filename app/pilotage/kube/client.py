@@ -73,7 +73,7 @@ class Client:
         self._prefix = self._server.raw_path.rstrip(b"/").decode()
         self._local = is_loopback(self._server.host)
         proxy = connection.proxy or ("" if self._local else proxy_in_environment(self._server))
-        self._proxy = parse_proxy(proxy) if proxy else None
+        self._proxy = parse_proxy(proxy, self._credentials.tls) if proxy else None
         self._headers = [
             ("Accept", "application/json"),
             ("User-Agent", f"pilotage/{__version__}"),

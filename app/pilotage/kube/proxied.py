@@ -6,11 +6,25 @@ import urllib.request
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from typing import cast
 
 import httpx
 
 from pilotage.kube.transport import CONNECT_SECONDS, IDLE_SECONDS, Head, Request, Silence
 from pilotage.model import BadInput
+
+
+class _Renaming:
+    """A TLS context for one name, as httpx's tunnels take no notice of `sni_hostname`."""
+
+    def __init__(self, tls: ssl.SSLContext, server_name: str) -> None:
+        self._tls, self._server_name = tls, server_name
+
+    def wrap_bio(self, incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO, *_: object) -> object:
+        return self._tls.wrap_bio(incoming, outgoing, server_hostname=self._server_name)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._tls, name)
 
 
 class Proxied:
@@ -22,7 +36,8 @@ class Proxied:
         self, server: httpx.URL, tls: ssl.SSLContext, server_name: str, proxy: httpx.Proxy
     ) -> None:
         self._server = server
-        self._named = {"sni_hostname": server_name} if server_name else {}
+        if server_name:
+            tls = cast(ssl.SSLContext, _Renaming(tls, server_name))
         limits = httpx.Limits(max_connections=1, keepalive_expiry=IDLE_SECONDS)
         self._httpx = httpx.AsyncHTTPTransport(verify=tls, limits=limits, proxy=proxy)
 
@@ -33,7 +48,7 @@ class Proxied:
             self._server.copy_with(raw_path=request.target.encode()),
             headers=[(name.encode(), value.encode()) for name, value in request.headers],
             content=request.body,
-            extensions={"timeout": timeout, **self._named},
+            extensions={"timeout": timeout},
         )
         with _as_os_errors():
             response = await self._httpx.handle_async_request(sent)
@@ -60,7 +75,7 @@ def _as_os_errors() -> Iterator[None]:
         raise ConnectionError(f"through the proxy: {str(error) or type(error).__name__}") from None
 
 
-def parse_proxy(text: str) -> httpx.Proxy:
+def parse_proxy(text: str, cluster_tls: ssl.SSLContext) -> httpx.Proxy:
     """The URL may hold a password, so no message quotes it."""
     try:
         proxy = httpx.Proxy(text if "://" in text else f"http://{text}")
@@ -68,6 +83,12 @@ def parse_proxy(text: str) -> httpx.Proxy:
         raise BadInput("proxy-url or HTTPS_PROXY: must be an http, https or socks5 URL") from None
     if proxy.url.scheme.startswith("socks") and not find_spec("socksio"):
         raise BadInput("proxy-url or HTTPS_PROXY: a SOCKS proxy needs `pip install socksio`")
+    if proxy.url.scheme == "https":
+        proxy.ssl_context = httpx.create_ssl_context()
+        # kubectl trusts the cluster's authority for the proxy too.
+        for authority in cluster_tls.get_ca_certs(binary_form=True):
+            proxy.ssl_context.load_verify_locations(cadata=authority)
+        proxy.ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return proxy
 
 
