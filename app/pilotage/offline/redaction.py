@@ -12,14 +12,25 @@ _METADATA = (
     *("creationTimestamp", "deletionTimestamp"),
 )
 # Plugins may read any annotation, so those stay that do not look like a secret or a manifest.
-_SECRET_KEY = re.compile(r"passw|secret|token|credential|api.?key|private.?key|auth(?!or\b)", re.I)
+_SECRET_WORDS = r"passw|secret|token|credential|(api|access|private).?key|(?<![a-z])(pwd|pass)\b"
+_SECRET_KEY = re.compile(rf"{_SECRET_WORDS}|auth(?!or\b)|dsn\b|webhook", re.I)
 _SECRET_VALUE = re.compile(
-    r"""passw|secret|token|credential|api.?key|private.?key|bearer\s|://[^/\s]*:[^/\s]*@"""
-    r"""|\b(env|command|args)\\?["']?\s*:""",
+    "|".join(
+        (
+            _SECRET_WORDS,
+            r"bearer\s",
+            r"://[^/\s@]{1,200}@|:[^/\s@:]{1,200}@\w{1,20}\(",  # A URL's user, and Go's MySQL form.
+            r"[?&](sig|signature|key|code)=|://hooks\.|/webhooks?\w{0,3}/",
+            r"""\b(env|command|args)\\?["']?\s*:""",
+        )
+    ),
     re.I,
 )
-# These hold names that users chose, such as a gang called tokenizer, and no secrets.
-_READ_BY_US = ("pilotage/", "hami.io/", "scheduling.", "volume.kubernetes.io/", "nvidia.com/")
+# Values under these hold names that users chose, such as a gang called tokenizer.
+_READ_BY_US = re.compile(
+    r"(pilotage|hami\.io|nvidia\.com|volume\.kubernetes\.io"
+    r"|([\w-]+\.)?scheduling\.((x-|sigs\.)?k8s\.io|volcano\.sh|koordinator\.sh))/"
+)
 
 _Tree = dict[str, "_Tree"]
 
@@ -37,8 +48,9 @@ def redacted(kind: Kind[Any], raw: Json) -> Json:
 
 
 def _safe(key: str, value: str) -> bool:
-    ours = any(mark in key for mark in _READ_BY_US)
-    return ours or not (_SECRET_KEY.search(key) or _SECRET_VALUE.search(value))
+    if _SECRET_KEY.search(key):
+        return False
+    return bool(_READ_BY_US.match(key)) or not _SECRET_VALUE.search(value)
 
 
 @cache

@@ -82,8 +82,14 @@ class Recorder:
             chunks.append(message.get("body", b""))
             return message
 
-        await self._app(scope, listen_in, send)
-        await self._recording.save(scope["path"], b"".join(chunks))
+        async def drop_if_refused(message: Message) -> None:
+            if message.get("status") in (400, 413):
+                chunks.clear()
+            await send(message)
+
+        await self._app(scope, listen_in, drop_if_refused)
+        if chunks:
+            await self._recording.save(scope["path"], b"".join(chunks))
 
 
 def _without_secrets(request: dict[str, Any]) -> Json:
