@@ -12,6 +12,7 @@ from pilotage.framework import (
     Arguments,
     Device,
     Finding,
+    Fix,
     NodeInfo,
     Nodes,
     Permission,
@@ -27,6 +28,7 @@ from pilotage_plugins.gpu.devices import choices, obstacle
 from pilotage_plugins.gpu.fleet import Bank, Fleet
 from pilotage_plugins.gpu.lock import NodeLocks
 from pilotage_plugins.gpu.needs import RESOURCES, Need, need_of, unsupported
+from pilotage_plugins.gpu.smaller import smaller_requests
 
 MAX_NEEDS = 256
 _UNKNOWN, _FITS = -1, 0
@@ -68,6 +70,12 @@ class GPUShare(Plugin):
             detail = partial(self._detail, need)
             for number, (text, hopeless) in enumerate(self._reasons[1:], 1):
                 yield Rejection(verdicts == number, text, detail=detail, unresolvable=hopeless)
+
+    def fixes(self, pod: Pod, nodes: Nodes) -> Iterator[Fix]:
+        if isinstance(need := need_of(pod), Need):
+            self._fleet.sync()
+            codes = np.unique(nodes.pick(self._fleet.codes)).tolist()
+            yield from smaller_requests(pod, need, [self._fleet.banks[code] for code in codes])
 
     def assign(self, pod: Pod, node: NodeInfo) -> dict[str, str] | None:
         if hami.REGISTER not in node.annotations or not isinstance(need := need_of(pod), Need):

@@ -9,6 +9,7 @@ from pilotage.framework import Device, Finding, Plugin
 from pilotage.model import NODE, POD
 from pilotage.testing import node, pod
 from tests.support.diagnosis import engine_of, owned, report_of
+from tests.support.gpus import hami_node
 from tests.support.objects import gang
 
 GPU = "nvidia.com/gpu"
@@ -352,3 +353,27 @@ def test_the_cluster_may_empty_between_any_two_steps():
         engine.cluster.replace(POD, {})
         engine.cluster.replace(NODE, {})
         assert finish(steps).as_json()["summary"]["nodes"] == 0
+
+
+@pytest.mark.parametrize("make", [lambda name: node(name, gpu=2), lambda name: hami_node(name, 2)])
+@pytest.mark.parametrize(
+    ("asked", "scattered"), [({}, True), ({"cpu": 99}, False), ({"gpu": 3}, False)]
+)
+def test_gpus_that_a_plugin_counts_can_be_fragmented_too(make, asked, scattered):
+    halves = (pod(f"on-{name}", gpu=1, node=name) for name in "ab")
+    waiting = pod("p", **{"gpu": 2, **asked})
+    report = report_of(make("a"), make("b"), *halves, waiting, plugins=["GPUShare"])
+    details = [each["details"] for each in report["findings"] if each["check"] == "fragmentation"]
+    said = "default/p: needs 2; 2 is free on 2 nodes that would take it, but at most 1 on one"
+    assert details == [(said,)] * scattered
+
+
+@pytest.mark.parametrize(
+    ("waiting", "advice"),
+    [
+        (pod("p", annotations={"pilotage/strategy": "pakc"}), "Mend that cause"),
+        (pod("p", cpu=99, nodeSelector={"a": "b"}), "Several things stand in the way"),
+    ],
+)
+def test_the_advice_without_a_fix_suits_the_cause(waiting, advice):
+    assert report_of(node("a"), waiting)["findings"][0]["advice"].startswith(advice)

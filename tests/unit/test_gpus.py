@@ -277,3 +277,19 @@ def test_an_init_container_holds_no_device_of_its_own_where_it_can_share_one():
     world = cluster(hami_node("a", 2), old, plugins=["GPUShare"])
     world.schedule(share("p", 2000, initContainers=[helper("warm-up", 10_000, sidecar=False)]))
     assert annotations(world)["p"][ALLOCATED] == "GPU-a-1,NVIDIA,10000,0:;GPU-a-1,NVIDIA,2000,0:;"
+
+
+@pytest.mark.parametrize(
+    ("asked", "fixes"),
+    [
+        ({"mib": 8000}, ["6000 of nvidia.com/gpumem"]),
+        ({"percent": 50}, ["37 of nvidia.com/gpumem-percentage"]),
+        ({"mib": 10, "cores": 80}, ["70 of nvidia.com/gpucores"]),
+        ({"mib": 10, "devices": 3}, ["1 of nvidia.com/gpu"]),
+        ({"mib": 8000, "cores": 80}, []),
+    ],
+)
+def test_the_largest_share_that_would_fit_is_a_fix(asked, fixes):
+    world = sharing(hami_node("a"), holding("old", "a", "GPU-a-0,NVIDIA,10000,30:;"))
+    found = world.explain(share("p", **asked))["fixes"]
+    assert found == [{"text": f"ask for at most {each}", "nodes": ["a"]} for each in fixes]

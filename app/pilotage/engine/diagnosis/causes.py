@@ -58,8 +58,10 @@ def _blocked(cause: str, groups: list[Group]) -> Entry:
         details += (f"Fix for {group.pod.key}: {line}" for line in fix_lines(group))
     if any(group.fixes for group in groups):
         advice = "Apply a fix: each was tried on one pod, and makes it fit."
+    elif all(group.obstacles > 1 for group in groups):
+        advice = "Several things stand in the way on every node: change them all, or add a node."
     else:
-        advice = "No single change to these pods is enough: change several things, or add a node."
+        advice = "Mend that cause: correct the pod, provide what it lacks, or make room for it."
     return Entry(
         f"{counted(_count(groups), 'pod fits', 'pods fit')} nowhere: {cause}",
         check="pending",

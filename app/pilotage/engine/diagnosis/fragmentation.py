@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pilotage.engine.diagnosis.steps import Steps
+from pilotage.engine.diagnosis.readings import Readings, gpu_resource
+from pilotage.engine.diagnosis.steps import Steps, each_node
+from pilotage.engine.engine import Engine
 from pilotage.engine.errors import PluginError
 from pilotage.engine.judge import Judge
 from pilotage.model import Pod
@@ -22,8 +24,13 @@ class Scatter(NamedTuple):
     largest: int
 
 
-def scattered(judge: Judge, pod: Pod) -> Steps[Scatter | None]:
-    for resource in pod.requests:
+def scattered(engine: Engine, pod: Pod) -> Steps[Scatter | None]:
+    judge = engine.judge
+    counted = judge.pipeline(pod).counted.intersection(pod.requests)
+    # A pod that names a second such resource wants a share of a device.
+    if len(counted) == 1 and (found := (yield from _devices_in_pieces(engine, pod, *counted))):
+        return found
+    for resource in [each for each in pod.requests if each not in counted]:
         with suppress(PluginError), judge.view(pod):
             if found := _in_pieces(judge, pod, resource):
                 return found
@@ -51,3 +58,30 @@ def _in_pieces(judge: Judge, pod: Pod, resource: str) -> Scatter | None:
     if not judge.fits(pod, roomiest):
         return None
     return Scatter(resource, total, int(np.count_nonzero(free)), largest)
+
+
+def _devices_in_pieces(engine: Engine, pod: Pod, resource: str) -> Steps[Scatter | None]:
+    """For whole GPUs that a plugin counts, as the node's allocatable may count slots instead."""
+    if (amount := pod.requests[resource]) < 2:
+        return None
+    readings, idle = Readings(engine), {}
+    for node in each_node(engine.cluster):
+        if gpu_resource(node) == resource:
+            idle[node.name] = sum(
+                each.healthy and not each.shares for each in readings.devices(node)
+            )
+        yield
+    judge, nodes = engine.judge, engine.cluster.all_nodes()
+    plugins, would_do = judge.pipeline(pod).plugins, np.ones(len(nodes), np.bool_)
+    try:
+        with judge.view(pod):
+            verdicts = judge.filter(pod, nodes, exhaustive=True)
+    except PluginError:
+        return None
+    for plugin, each in verdicts.found:
+        if each.unresolvable or resource not in plugins[plugin].resources:
+            would_do &= ~each.mask
+    free = [count for node in nodes.where(would_do) if (count := idle.get(node.name))]
+    if not (free and max(free) < amount <= sum(free)):
+        return None
+    return Scatter(resource, sum(free), len(free), max(free))

@@ -42,7 +42,8 @@ _PERSONAL = frozenset(
 class Group:
     """`pod` is the one that was explained. `keys` names the first of all `count` pods.
 
-    `cause` is what rules out the closest node, and `detail` has that node's figures.
+    `cause` is what rules out the closest node, and `detail` has that node's figures. `obstacles`
+    counts the plugins that reject that node.
     """
 
     pod: Pod
@@ -53,6 +54,7 @@ class Group:
     state: State = "unexamined"
     cause: str = ""
     detail: str = ""
+    obstacles: int = 0
     message: str = ""
     node: str = ""
     fixes: list[ProvenFix] = field(default_factory=list)
@@ -171,7 +173,7 @@ def _examine(engine: Engine, group: Group, quick: bool) -> Steps[None]:
             _describe(group, explanation)
         if group.state == "blocked" and not explanation.error:
             yield
-            group.scatter = yield from scattered(engine.judge, pod)
+            group.scatter = yield from scattered(engine, pod)
     yield
 
 
@@ -203,6 +205,7 @@ def _describe(group: Group, explanation: Explanation) -> None:
     group.state, group.cause = "blocked", "the cluster has no nodes"
     if verdicts.nodes and (closest := explanation.closest()) is not None:
         reasons = explanation.reasons(closest)
+        group.obstacles = len({reason.plugin for reason in reasons})
         # A reason that holds for the whole gang comes first, and sums up the others.
         reasons = reasons[:1] if group.gang else reasons
         group.cause = ", ".join(dict.fromkeys(reason.text for reason in reasons))
