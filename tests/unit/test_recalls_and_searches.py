@@ -33,14 +33,14 @@ async def test_a_gang_that_recalls_do_not_help_seldom_holds_room():
     nodes = node("cpu", cpu=1), node("gpu", cpu=1, gpu=1)
     rig = Rig(*nodes, pod("low", cpu=1, gpu=1, node="gpu"), launcher, worker)
     patches, seconds_held = -1, 0
-    for _ in range(1200):
+    for _ in range(240):
         if len(rig.api.patches) > patches:
             patches = len(rig.api.patches)
             rig.filter("job-0", ["cpu"])
             assert not rig.preempt("job-0", gpu=["low"])
         rig.engine.judge.changed()
-        await rig.wait(1)
-        seconds_held += "job-0" in rig.claims
+        await rig.wait(5)
+        seconds_held += 5 * ("job-0" in rig.claims)
     assert 0 < patches <= 20
     assert 0 < seconds_held < 200
 
