@@ -110,7 +110,7 @@ def test_the_leader_dies_while_the_standby_s_watch_is_behind(plane, replica, pro
     plane.wait_bound(FIT, seconds=90)
     second.flowing.set()
     assert_sound(plane, standby)
-    assert (leader.metric("leading"), standby.metric("leading")) == (0, 1)
+    wait_for(lambda: (leader.metric("leading"), standby.metric("leading")) == (0, 1))
     assert standby.metric("lists_total", kind="Pod") >= 2
     wait_for(lambda: leader.metric("claims") == leader.metric("waiting_pods") == 0)
 
