@@ -8,24 +8,40 @@ assert world.fits(pod("web")) == ["a"]
 import asyncio
 import copy
 import time
+import warnings
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
-from pilotage.cluster import Cluster
-from pilotage.engine.background import refresh_once
-from pilotage.engine.engine import Engine
-from pilotage.engine.errors import PluginError
-from pilotage.engine.explainer import Explainer
+from pilotage.engine.errors import AttemptError, PluginError
 from pilotage.framework import Plugin
 from pilotage.framework.policy import parse_policy
+from pilotage.insight.explainer import Explainer
 from pilotage.model import HOSTNAME, POD, ZONE, Json, Pod
+from pilotage.model.errors import did_you_mean
 from pilotage.offline.loader import Loader
-from pilotage.offline.memory import MemoryApi
+from pilotage.simulator.queue import Entry
+from pilotage.simulator.scheduler import Scheduler
+from pilotage.simulator.simulation import Simulation
 
 __all__ = ["PluginError", "TestCluster", "cluster", "node", "pod"]
 
 Quantity = str | int | float
 Texts = Mapping[str, str]
+
+# The fields of the two specs, as of Kubernetes 1.35.
+_POD_FIELDS = (
+    *("activeDeadlineSeconds", "affinity", "automountServiceAccountToken", "containers"),
+    *("dnsConfig", "dnsPolicy", "enableServiceLinks", "ephemeralContainers", "hostAliases"),
+    *("hostIPC", "hostNetwork", "hostPID", "hostUsers", "hostname", "hostnameOverride"),
+    *("imagePullSecrets", "initContainers", "nodeName", "nodeSelector", "os", "overhead"),
+    *("preemptionPolicy", "priority", "priorityClassName", "readinessGates", "resourceClaims"),
+    *("restartPolicy", "runtimeClassName", "schedulerName", "schedulingGates", "schedulingGroup"),
+    *("securityContext", "serviceAccount", "serviceAccountName", "setHostnameAsFQDN", "subdomain"),
+    *("shareProcessNamespace", "terminationGracePeriodSeconds", "tolerations", "volumes"),
+    *("topologySpreadConstraints", "workloadRef"),
+)
+_NODE_FIELDS = ("configSource", "externalID", "podCIDR", "podCIDRs", "providerID", "unschedulable")
 
 
 def pod(
@@ -42,6 +58,7 @@ def pod(
     **spec: Any,
 ) -> Json:
     """A Pod's manifest. With `node` it runs there. Other keywords go into its `spec`."""
+    _check_keywords("pod", spec, _POD_FIELDS)
     asked = _amounts({"cpu": cpu, "memory": memory, "nvidia.com/gpu": gpu, **(resources or {})})
     limits = {resource: amount for resource, amount in asked.items() if "/" in resource}
     container = {"name": "main", "image": "app", "resources": {"requests": asked, "limits": limits}}
@@ -67,6 +84,7 @@ def node(
     **spec: Any,
 ) -> Json:
     """A Node's manifest. Taints are written as for kubectl: `key=value:NoSchedule`."""
+    _check_keywords("node", spec, _NODE_FIELDS)
     amounts = _amounts(
         {"cpu": cpu, "memory": memory, "pods": 110, "nvidia.com/gpu": gpu, **(resources or {})}
     )
@@ -80,6 +98,19 @@ def node(
     }
 
 
+class _InOrder(Scheduler):
+    """Tries pods in the order given, preempts nobody, and raises what fails."""
+
+    def _queue_key(self, _pod: Pod) -> int:
+        return 0
+
+    def _preempt(self, _pod: Pod) -> bool:
+        return False
+
+    def _fail(self, _entry: Entry, error: AttemptError) -> None:
+        raise error
+
+
 class TestCluster:
     """The real engine, on a cluster in memory. Set `now` to move its clock.
 
@@ -89,12 +120,17 @@ class TestCluster:
     __test__ = False
 
     def __init__(self, policy: Json, plugins: Iterable[type[Plugin]] = ()) -> None:
-        self.now = time.time()
-        cache = Cluster()
-        api = MemoryApi(cache, lambda: self.now)
-        self._engine = Engine(
-            parse_policy(policy, plugins=plugins), cache, api, 0, lambda: self.now
-        )
+        parsed, start = parse_policy(policy, plugins=plugins), float(int(time.time()))
+        self._simulation = Simulation(parsed, seed=0, start=start, scheduler=_InOrder)
+        self._engine = self._simulation.engine
+
+    @property
+    def now(self) -> float:
+        return self._simulation.now
+
+    @now.setter
+    def now(self, moment: float) -> None:
+        self._simulation.now = moment
 
     def add(self, *objects: Json) -> None:
         """Add objects of any kind, or replace those of the same name."""
@@ -111,7 +147,7 @@ class TestCluster:
 
     def refresh(self) -> None:
         """Call each plugin's `refresh` once."""
-        asyncio.run(refresh_once(self._engine))
+        asyncio.run(self._engine.loop.refresh())
 
     def explain(self, manifest: Json) -> Json:
         """What `pilotage explain -o json` gives for the pod."""
@@ -145,14 +181,22 @@ class TestCluster:
         return asyncio.run(self._schedule([POD.key_of(each) for each in manifests]))
 
     async def _schedule(self, keys: list[str]) -> list[str | None]:
-        engine, binds = self._engine, []
-        for key in keys:
-            waiting = engine.cluster.pods[key]
-            if placed := engine.place(waiting, engine.cluster.all_nodes()).placed:
-                binds.append((key, waiting.uid, placed.node_name))
-        await asyncio.wait_for(asyncio.gather(*(engine.bind(*each) for each in binds)), 30)
-        await engine.tasks.finish(5)
-        return [engine.cluster.pods[key].node_name or None for key in keys]
+        simulation, engine, pods = self._simulation, self._engine, self._engine.cluster.pods
+        gangs = dict.fromkeys(engine.status.gang_of(pods[key]) for key in keys)
+        fellows = [each.key for gang in gangs for each in engine.status.members(gang)]
+        for key in dict.fromkeys((*keys, *fellows)):
+            if pods[key].pending:
+                simulation.submit(pods[key])
+        try:
+            await simulation.work()
+            await engine.finish(5)
+        finally:
+            # A pod that found no node stays pending, and does not compete with later ones.
+            await simulation.scheduler.drop_binds()
+            for uid in list(simulation.queue.entries):
+                simulation.queue.remove(uid)
+            engine.stand_down("the test has moved on")
+        return [pods[key].node_name or None for key in keys]
 
     def _parse(self, manifest: Json) -> Pod:
         return self._load([manifest], hold_pods=True).pods[POD.key_of(manifest)]
@@ -160,9 +204,17 @@ class TestCluster:
     def _load(self, objects: Iterable[Json], hold_pods: bool) -> Loader:
         loader = Loader(self._engine.cluster, self._engine.kinds, hold_pods=hold_pods)
         for each in objects:
-            loader.add(copy.deepcopy(each), "test")
+            loader.add(self._dated(copy.deepcopy(each)), "test")
         loader.finish()
         return loader
+
+    def _dated(self, manifest: Json) -> Json:
+        """A new pod is created now, and one that replaces its namesake keeps that one's age."""
+        if manifest.get("kind") == "Pod" and isinstance(manifest.get("metadata"), dict):
+            known = self._engine.cluster.pods.get(POD.key_of(manifest))
+            created = datetime.fromtimestamp(known.created if known else self.now, UTC)
+            manifest["metadata"].setdefault("creationTimestamp", created.isoformat())
+        return manifest
 
 
 def cluster(
@@ -181,6 +233,15 @@ def cluster(
     made = TestCluster({"mode": "decide", "profiles": [profile]}, classes)
     made.add(*objects)
     return made
+
+
+def _check_keywords(builder: str, given: Iterable[str], fields: tuple[str, ...]) -> None:
+    """It only warns, since a test may want a manifest that is wrong."""
+    for keyword in given:
+        if keyword not in fields:
+            hint = did_you_mean(keyword, fields)
+            problem = f"{keyword!r} is neither its argument nor a field of the spec"
+            warnings.warn(f"{builder}(): {problem}.{hint}", stacklevel=3)
 
 
 def _amounts(given: Mapping[str, Quantity | None]) -> dict[str, str]:

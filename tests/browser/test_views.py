@@ -6,8 +6,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from pilotage.engine.diagnosis import finish
 from pilotage.engine.shadow import ShadowEngine
+from pilotage.insight.diagnosis import finish
 from pilotage.model import POD
 from pilotage.server.dashboard.overview_data import decisions
 from pilotage.testing import node, pod

@@ -6,9 +6,9 @@ import random
 import yaml
 
 from pilotage.cluster import Cluster
-from pilotage.engine.diagnosis import diagnose, finish
 from pilotage.engine.engine import Engine
 from pilotage.framework.policy import parse_policy
+from pilotage.insight.diagnosis import diagnose, finish
 from pilotage.offline.loader import DEMO, Loader
 from pilotage.offline.memory import MemoryApi
 from pilotage.testing import node, pod

@@ -4,8 +4,8 @@ import asyncio
 import copy
 
 from pilotage.cluster import Cluster
-from pilotage.engine.engine import Engine
-from pilotage.engine.preemption import Victims
+from pilotage.engine.engine import Engine, Victims
+from pilotage.engine.placement.shapes import SAVED_PLAN
 from pilotage.framework import Plugin
 from pilotage.framework.policy import parse_policy
 from pilotage.model import POD
@@ -43,6 +43,9 @@ class FlakyApi(MemoryApi):
         return self.unseen.get(key) or await super().read(kind, key)
 
     async def patch(self, kind, key, patch, subresource=""):
+        if SAVED_PLAN in patch.get("metadata", {}).get("annotations", {}):
+            await super().patch(kind, key, patch, subresource)
+            return
         self.patches.append((key, patch.get("status", {}).get("nominatedNodeName")))
 
     def catch_up(self):
@@ -54,11 +57,24 @@ class Rig:
     """Pods go by their names, all in the default namespace."""
 
     def __init__(self, *objects, mode="decide", enabled=(), args=None, plugins=(), **more):
-        self.now, self.cluster = 1.8e9, Cluster()
-        self.api = FlakyApi(self.cluster, lambda: self.now)
-        config = parse_policy(policy(mode, enabled, args, **more), plugins=plugins)
-        self.engine = Engine(config, self.cluster, self.api, 0, lambda: self.now)
+        self.now, self._policy = 1.8e9, (policy(mode, enabled, args, **more), plugins)
+        self._start()
         self.add(*objects)
+
+    def _start(self):
+        self.cluster = Cluster()
+        self.api = FlakyApi(self.cluster, lambda: self.now)
+        config = parse_policy(self._policy[0], plugins=self._policy[1])
+        self.engine = Engine(config, self.cluster, self.api, 0, lambda: self.now)
+        self.parts = self.engine._parts
+
+    def restart(self):
+        """A new engine, which lists the cluster as it is."""
+        old, kinds = self.cluster, self.engine.kinds
+        self._start()
+        for kind in kinds:
+            for each in old.objects(kind).values():
+                self.cluster.put(kind, each)
 
     def add(self, *objects):
         loader = Loader(self.cluster, self.engine.kinds)
@@ -101,21 +117,20 @@ class Rig:
         }
 
     async def settle(self):
-        for _ in range(12):
+        for _ in range(20):
             await asyncio.sleep(0)
 
     async def wait(self, seconds):
         """Let time pass, with the work that a server does between requests."""
         self.now += seconds
-        self.engine.tick()
-        await self.engine.waiting.review()
+        await self.engine.loop.step()
         await self.settle()
 
     @property
     def claims(self):
         return {
             each.pod.name: (each.state.value, each.pod.node_name)
-            for each in self.engine.ledger.claims.values()
+            for each in self.parts.ledger.claims.values()
         }
 
     @property

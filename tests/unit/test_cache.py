@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pilotage.cluster import PodQuery
-from pilotage.engine.explainer import Explainer
+from pilotage.insight.explainer import Explainer
 from pilotage.model import NODE, POD, Selector
 from pilotage.model.selectors import Requirement
 from tests.support import random_cluster

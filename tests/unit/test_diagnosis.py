@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from pilotage.engine.diagnosis import diagnose, finish
 from pilotage.framework import Device, Finding, Plugin
+from pilotage.insight.diagnosis import diagnose, finish
 from pilotage.model import NODE, POD
 from pilotage.testing import node, pod
 from tests.support.diagnosis import engine_of, owned, report_of
@@ -334,7 +334,7 @@ def test_looking_changes_nothing():
     def state():
         nodes = engine.cluster.nodes.items()
         room = {name: (each.node, dict(each.requested)) for name, each in nodes}
-        return room, dict(engine.ledger.claims), engine.judge.random.getstate()
+        return room, dict(engine._parts.ledger.claims), engine._parts.evaluator.random.getstate()
 
     before, steps = state(), 0
     for _ in diagnose(engine):

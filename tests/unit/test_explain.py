@@ -9,7 +9,7 @@ import pytest
 from rich.console import Console
 
 from pilotage.cli.explain_view import render
-from pilotage.engine.explainer import Explainer
+from pilotage.insight.explainer import Explainer
 from pilotage.testing import cluster, node, pod
 from tests.support.objects import manifest
 from tests.support.processes import isolated_env

@@ -4,11 +4,10 @@ import asyncio
 
 import pytest
 
-from pilotage.engine.background import Background
+from pilotage.engine.engine import Victims
 from pilotage.engine.errors import AttemptError
-from pilotage.engine.explainer import Explainer
-from pilotage.engine.preemption import Victims
 from pilotage.framework import ApiError, Plugin, Reject
+from pilotage.insight.explainer import Explainer
 from pilotage.model import POD
 from pilotage.testing import cluster, node, pod
 from tests.support.objects import budget, gang, manifest, unschedulable
@@ -25,9 +24,7 @@ async def test_pods_that_were_rejected_before_a_restart_are_woken():
     members = gang("job", 2, cpu=1)
     foreign = pod("foreign", schedulerName="other")
     rig = Rig(node("a"), *map(unschedulable, (members[0], foreign, pod("huge", cpu=99))))
-    background = Background(rig.engine, may_act=lambda: False)
-    await background.start(patience=1)
-    await background.stop()
+    rig.engine.loop.inherit()
     await rig.wait(1)
     assert rig.api.patches == []
     rig.add(members[1])
@@ -102,7 +99,7 @@ async def test_fruitless_searches_for_victims_leave_time_for_decisions():
     holder = pod("holder", node="a", priority=9, **SLOT)
     waiters = [pod(f"job-{i}", priority=9, **SLOT) for i in range(5)]
     rig = slow_rig(*objects, holder, *waiters, enabled=["Slots", "Evictor"], load=RULES)
-    evictor = rig.engine.judge.pipeline(rig.pod("low")).hooks("post_filter")[0]
+    evictor = rig.engine.profiles.of(rig.pod("low")).hooks("post_filter")[0]
     for i in range(5):
         rig.filter(f"job-{i}")
     await rig.wait(1)
@@ -213,6 +210,7 @@ async def test_a_spare_member_is_not_bound_alone_when_the_plan_ends_during_its_p
     rig.filter("job-0")
     held = await rig.start_bind("job-2", "a")
     rig.delete("job-0")
+    rig.delete("job-1")
     permitted.set()
     await rig.settle()
     assert rig.bound == {}

@@ -177,7 +177,7 @@ POLICY = {
 def test_a_spoilt_policy_works_or_is_refused(raw):
     with suppress(BadInput):
         policy = parse_policy(raw)
-        counted = dict.fromkeys(Source(demo=True).engine(policy).judge.pipelines, ("c/d",))
+        counted = dict.fromkeys(Source(demo=True).engine(policy).profiles.pipelines, ("c/d",))
         assert dump_yaml(scheduler_config(policy, "http://127.0.0.1:8888", counted))
 
 
@@ -206,7 +206,7 @@ def post():
             assert reply.status_code in (200, 400, 422), reply.text
             hooks = (
                 x
-                for each in service.engine.judge.pipelines.values()
+                for each in service.engine.profiles.pipelines.values()
                 for x in each.all_hooks.values()
             )
             assert not any(hook.failures.keys() - {"deadline"} for hook in hooks), reply.text

@@ -38,7 +38,7 @@ async def test_a_gang_that_recalls_do_not_help_seldom_holds_room():
             patches = len(rig.api.patches)
             rig.filter("job-0", ["cpu"])
             assert not rig.preempt("job-0", gpu=["low"])
-        rig.engine.judge.changed()
+        rig.parts.clock.changed_outside()
         await rig.wait(5)
         seconds_held += 5 * ("job-0" in rig.claims)
     assert 0 < patches <= 20
@@ -102,7 +102,7 @@ async def test_a_passing_failure_does_not_cost_a_dearer_victim_its_life():
 
 async def test_after_a_restart_the_members_that_the_scheduler_brings_are_planned():
     rig = Rig(node("a", gpu=2), *map(unschedulable, gang("job", 2, count=4, gpu=1)))
-    rig.engine.waiting.inherit()
+    rig.engine.loop.inherit()
     await rig.wait(1)
     rig.filter("job-2"), rig.filter("job-3")
     for _ in range(2):

@@ -29,7 +29,7 @@ def reserved(**options):
 
 async def test_a_change_to_another_node_costs_no_check():
     rig = reserved()
-    hook = rig.engine.judge.pipeline(rig.pod("p")).all_hooks["NodeResourcesFit", "filter_nodes"]
+    hook = rig.engine.profiles.of(rig.pod("p")).all_hooks["NodeResourcesFit", "filter_nodes"]
     rig.add(pod("elsewhere", node="b"))
     await rig.bind("p", "a")
     assert (hook.calls, rig.bound["p"]) == (1, "a")

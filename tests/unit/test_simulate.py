@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from pilotage.cli.main import app
 from pilotage.model import BadInput
-from pilotage.simulator import plot, simulation
+from pilotage.simulator import plot, scheduler
 from pilotage.simulator.queue import Queue
 from pilotage.testing import node, pod
 from tests.support.applied import claim_spec, local_volume, owned, storage_class, workload
@@ -246,7 +246,7 @@ def test_policies_are_compared(simulate, tmp_path):
 
 
 def test_plugins_of_ones_own_order_the_queue_and_cannot_hang_it(simulate, tmp_path, monkeypatch):
-    monkeypatch.setattr(simulation, "PERMIT_PATIENCE", 0.2)
+    monkeypatch.setattr(scheduler, "PERMIT_PATIENCE", 0.2)
     (tmp_path / "own.py").write_text(
         "import asyncio\n"
         "from pilotage.framework import Plugin\n"

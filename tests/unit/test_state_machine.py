@@ -1,20 +1,47 @@
-"""Whatever arrives, leaves, times out or fails, no node is overfilled and no claim leaks."""
+"""Whatever arrives, leaves, times out or fails, no node is overfilled and nothing leaks."""
 
 import asyncio
 import contextlib
+import gc
 import random
 from collections import Counter
+from contextvars import Context
+from types import FunctionType, ModuleType
 
 import pytest
 
 from pilotage.engine.binding import BINDS_AT_ONCE
 from pilotage.engine.errors import AttemptError
+from pilotage.engine.history import History
+from pilotage.engine.runtime.hooks import Hook
 from pilotage.framework import ApiError
+from pilotage.framework.policy import Policy
+from pilotage.framework.profile import Profile
+from pilotage.model.pod_spec import PodSpec
 from pilotage.testing import node, pod
 from tests.support.objects import RACK, gang
-from tests.support.rig import Rig
+from tests.support.rig import FlakyApi, Rig
 
 GPUS = {"a": 4, "b": 4, "c": 2, "d": 2}
+
+
+def pods_known_to(parts):
+    """Every string that can be reached from the engine's parts, and so every UID of a pod.
+
+    The history is left out, which names pods on purpose, and so is the fake API server.
+    """
+    skipped = type, ModuleType, FunctionType, History, FlakyApi, Rig, Policy, Profile, Hook, PodSpec
+    skipped += asyncio.AbstractEventLoop, Context
+    seen, found, left = set(), set(), [parts]
+    while left:
+        each = left.pop()
+        if isinstance(each, str):
+            found.add(each)
+        elif id(each) not in seen and not isinstance(each, skipped):
+            seen.add(id(each))
+            # The collector does not list a dict's keys if all of them are strings.
+            left += gc.get_referents(each) + (list(each) if isinstance(each, dict) else [])
+    return found
 
 
 class Machine:
@@ -28,7 +55,11 @@ class Machine:
         ]
         self.rig = Rig(*nodes, mode=["advise", "decide"][seed % 2])
         self.rig.api.lagging = seed % 3 > 0
-        self.chosen, self.binds, self.sizes = {}, [], {}
+        self.chosen, self.binds, self.gone = {}, [], set()
+
+    def remove(self, name):
+        self.gone.add(self.rig.pod(name).uid)
+        self.rig.delete(name)
 
     def pending(self):
         return [each.name for each in self.rig.cluster.pods.values() if each.pending]
@@ -76,12 +107,12 @@ class Machine:
                     assert (
                         f"default/{victim}" in self.rig.api.unseen or self.rig.pod(victim).node_name
                     )
-                    self.rig.delete(victim)
+                    self.remove(victim)
 
     async def delete(self):
         for each in list(self.rig.cluster.pods.values()):
             if self.dice.random() < 0.2:
-                self.rig.delete(each.name)
+                self.remove(each.name)
 
     async def wait(self):
         await self.rig.wait(self.dice.choice([0.2, 1, 5, 70]))
@@ -93,7 +124,7 @@ class Machine:
         rig, used = self.rig, Counter()
         firm = {
             each.pod.key: each.pod
-            for each in rig.engine.ledger.claims.values()
+            for each in rig.parts.ledger.claims.values()
             if not each.state.soft
         }
         stored = {
@@ -103,10 +134,18 @@ class Machine:
             used[each.node_name] += each.requests["nvidia.com/gpu"]
         assert all(used[name] <= gpus for name, gpus in GPUS.items())
         bound = {each.uid for each in rig.cluster.pods.values() if each.node_name}
-        assert set(rig.cluster.placed) == bound | set(rig.engine.ledger.claims)
+        assert set(rig.cluster.placed) == bound | set(rig.parts.ledger.claims)
         assert {f"default/{name}" for name in rig.claims} <= set(rig.cluster.pods)
-        for plan in rig.engine.gangs.plans.values():
-            assert plan.members <= set(rig.engine.ledger.claims)
+        for plan in rig.parts.planner.plans:
+            assert plan.claims.items() <= rig.parts.ledger.claims.items()
+            assert len(plan.claims) >= plan.needed
+        for uid in rig.parts.ledger.soft:
+            assert rig.parts.units.members[uid].plan in rig.parts.planner.plans
+        if self.gone:
+            known = pods_known_to(rig.parts)
+            assert known >= rig.cluster.pods.keys()
+            assert not known & self.gone
+            self.gone.clear()
 
 
 @pytest.mark.anyio
@@ -134,9 +173,9 @@ async def test_no_node_is_overfilled_and_no_claim_leaks(seed):
     for _ in range(25):
         await rig.wait(70)
         machine.check()
-    assert rig.claims == rig.engine.gangs.plans == rig.engine.preemption.plans.by_key == {}
-    assert rig.engine.binder._slots._value == BINDS_AT_ONCE
-    assert rig.engine.preemption.declined == rig.engine.waiting.by_uid == {}
+    assert rig.claims == rig.parts.planner.plans == {}
+    assert rig.parts.binder._slots._value == BINDS_AT_ONCE
+    assert not any(each.rejected or each.unit.declined for each in rig.parts.units.members.values())
     assert all(task.done() for task in machine.binds)
     outcomes = await asyncio.gather(*machine.binds, return_exceptions=True)
     assert all(each is None or isinstance(each, AttemptError) for each in outcomes)

@@ -189,7 +189,7 @@ def test_a_large_gang_breaks_few_gangs_and_weighs_each_victim_only_a_few_times()
     rig = Rig(*(node(f"n{i:03}", gpu=1) for i in range(160)), *lows)
     rig.add(*gang("job", 32, gpu=1, priority=9))
     with patch.object(rig.cluster, "budgets", wraps=rig.cluster.budgets) as weighed:
-        victims = rig.engine.preemption.propose(rig.pod("job-0")).victims
+        victims = rig.engine.what_if.preemption(rig.pod("job-0")).victims
     assert (len(victims), len({each.labels[GANG] for each in victims})) == (32, 8)
     assert weighed.call_count < 10 * len(lows)
 
@@ -199,9 +199,9 @@ def test_a_gang_spends_a_budget_and_then_looks_elsewhere():
     web = pod("web", gpu=1, node="d", priority=5)
     rig = Rig(*(node(name, gpu=1) for name in "abcd"), budget("db", DB["labels"], 1), *dbs, web)
     rig.add(*gang("job", 2, gpu=1, priority=9))
-    proposal = rig.engine.preemption.propose(rig.pod("job-0"))
+    proposal = rig.engine.what_if.preemption(rig.pod("job-0"))
     assert sorted(each.name for each in proposal.victims) == ["db-a", "web"]
-    assert proposal.cost[:3] == (0, 5, 2)
+    assert (proposal.cost.violations, proposal.cost.top_priority, proposal.cost.pods) == (0, 5, 2)
 
 
 @pytest.mark.anyio

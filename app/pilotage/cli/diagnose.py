@@ -4,7 +4,7 @@ from pilotage.cli import options
 from pilotage.cli.diagnose_view import render
 from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import print_json, show
-from pilotage.engine import diagnosis
+from pilotage.insight import diagnosis
 
 
 def diagnose(

@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from pilotage.cli.terminal import indented, styled
-from pilotage.engine.diagnosis import Report
-from pilotage.engine.diagnosis.capacity import Room
-from pilotage.engine.diagnosis.entries import Entry, about, counted
+from pilotage.insight.diagnosis import Report
+from pilotage.insight.diagnosis.capacity import Room
+from pilotage.insight.diagnosis.entries import Entry, about, counted
 
 DETAILS_SHOWN = 8
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}

@@ -10,8 +10,8 @@ from pilotage.cli.explain_view import render
 from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import console, print_json, show, styled
 from pilotage.engine.engine import Engine
-from pilotage.engine.explainer import Explainer
 from pilotage.files.objects import SUFFIXES
+from pilotage.insight.explainer import Explainer
 from pilotage.model import BadInput, Pod
 from pilotage.model.errors import did_you_mean
 from pilotage.simulator.manifests import Controllers, Manifests
@@ -90,14 +90,14 @@ def _from_files(engine: Engine, files: list[Path], namespace: str) -> list[Pod]:
     explainer = Explainer(engine)
     pods = [explainer.stand_in(each) for each in controllers.bare_pods]
     for each in pods:
-        engine.gangs.rosters.enrol(each)
+        engine.count_in(each)
     for workload in manifests.workloads:
         pods.append(explainer.stand_in(controllers.replica(workload, 0)))
-        if engine.gangs.rosters.enrol(pods[-1]):
+        if engine.count_in(pods[-1]):
             # A gang is judged whole, so its other members have to exist.
             for number in range(1, workload.replicas):
                 fellow = explainer.stand_in(controllers.replica(workload, number))
-                engine.gangs.rosters.enrol(fellow)
+                engine.count_in(fellow)
     return pods
 
 

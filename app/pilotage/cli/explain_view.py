@@ -9,10 +9,10 @@ from rich.text import Text
 
 from pilotage.cli.terminal import indented, styled
 from pilotage.cluster import Ints, Mask
-from pilotage.engine.diagnosis.entries import counted
-from pilotage.engine.explanation import Explanation, detail_of
-from pilotage.engine.results import Ranked, Verdicts
+from pilotage.engine.runtime.results import Ranked, Verdicts
 from pilotage.framework import some_of
+from pilotage.insight.diagnosis.entries import counted
+from pilotage.insight.explanation import Explanation, detail_of
 
 BEST_SHOWN = 5
 REASONS_SHOWN = 12

@@ -21,7 +21,7 @@ from pilotage.cli import (
 from pilotage.cli.logs import configure_logs
 from pilotage.cli.terminal import complain
 from pilotage.engine.errors import AttemptError
-from pilotage.engine.watchdog import watchdog
+from pilotage.engine.runtime.watchdog import watchdog
 from pilotage.framework import ApiError
 from pilotage.model import BadInput
 

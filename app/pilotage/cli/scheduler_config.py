@@ -38,7 +38,7 @@ def scheduler_config(
       pilotage scheduler-config --config policy.yaml > scheduler.yaml
     """
     policy = load_policy(config)
-    pipelines = empty_engine(policy).judge.pipelines
+    pipelines = empty_engine(policy).profiles.pipelines
     counted = {name: pipeline.counted for name, pipeline in pipelines.items()}
     files = {"caFile": ca_file, "certFile": cert_file, "keyFile": key_file}
     tls = {key: path for key, path in files.items() if path}

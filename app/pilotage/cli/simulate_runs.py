@@ -21,7 +21,7 @@ from pilotage.simulator.traces import Trace, sharing
 def _progress(title: str, simulation: Simulation) -> Iterator[experiments.Expect]:
     totals: list[int] = []
     with progress_bar(title, lambda: sum(totals) or None) as advance:
-        simulation.on_attempt = lambda: advance(1)
+        simulation.scheduler.on_attempt = lambda: advance(1)
         yield totals.append
 
 

@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from pilotage.cli.terminal import indented, styled
-from pilotage.engine.diagnosis.entries import counted
 from pilotage.framework import some_of
+from pilotage.insight.diagnosis.entries import counted
 from pilotage.model import Json
 from pilotage.simulator.measures import Measures
 from pilotage.simulator.scenario import Outcome

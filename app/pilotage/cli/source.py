@@ -13,7 +13,6 @@ import structlog
 
 from pilotage.cli.terminal import progress_bar
 from pilotage.cluster import Cluster
-from pilotage.engine.background import refresh_once
 from pilotage.engine.engine import Engine
 from pilotage.files.objects import files_of, name_of
 from pilotage.framework import ApiError
@@ -102,7 +101,7 @@ class Source:
         """
         engine = self.engine(policy, seed)
         await self.fill(engine.cluster, (*engine.kinds, *(ADMISSION_KINDS if admitting else ())))
-        await refresh_once(engine)
+        await engine.loop.refresh()
         return engine
 
     async def fill(

@@ -1,9 +1,11 @@
 """The four verbs. Each decision is a plain function that runs to its end, so nothing is locked."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -11,23 +13,24 @@ import numpy as np
 
 from pilotage.cluster import Cluster, Ints, Nodes
 from pilotage.cluster.arrays import extremes
-from pilotage.engine.attempts import Attempts
-from pilotage.engine.binding import Binder, HangUp
+from pilotage.engine.binding import HangUp
 from pilotage.engine.errors import AttemptError, PluginError
-from pilotage.engine.gangs import Gangs
-from pilotage.engine.history import BEST_KEPT, Decision, History
-from pilotage.engine.judge import Choice, Judge
-from pilotage.engine.ledger import End
-from pilotage.engine.preemption import Preemption, Victims
-from pilotage.engine.tasks import Tasks
-from pilotage.engine.waiting import Waiting
+from pilotage.engine.events import dispatch
+from pilotage.engine.history import BEST_KEPT, Decision
+from pilotage.engine.loop import Loop
+from pilotage.engine.parts import Parts
+from pilotage.engine.placement.evaluator import Choice
+from pilotage.engine.preemption.proposals import Victims
+from pilotage.engine.status import Status
+from pilotage.engine.what_if import WhatIf
 from pilotage.framework import Api, Plugin
 from pilotage.framework.policy import Policy
 from pilotage.model import NODE, POD, Kind, Node, Pod
 from pilotage.model.workloads import BUDGET, PRIORITY_CLASS
 
+__all__ = ["Engine", "Filtered", "HangUp", "Offered", "Rejected", "Victims"]
+
 UNKNOWN_NODE = "node(s) were unknown to Pilotage"
-MAX_SERVED = 64
 MAX_REASONS_KEPT = 10
 
 
@@ -49,7 +52,13 @@ class Filtered(NamedTuple):
 
 
 class Engine:
-    """Make it before the cluster is filled: its indexes are fed by the cluster's events."""
+    """Make it before the cluster is filled: its indexes are fed by the cluster's events.
+
+    Outer layers call the verbs, drive the `loop`, read the `status`, and ask `what_if`.
+    `wakes` says whether a scheduler heeds patches to pods. By default only a live one does.
+    """
+
+    holds_room = True
 
     def __init__(
         self,
@@ -58,21 +67,20 @@ class Engine:
         api: Api,
         seed: int | None = None,
         now: Callable[[], float] = time.time,
+        *,
+        wakes: bool | None = None,
     ) -> None:
         self.policy, self.cluster, self.api, self.now = policy, cluster, api, now
-        self.tasks, self.history, self.attempts = Tasks(), History(), Attempts()
-        self.judge = Judge(policy, cluster, api, seed, now)
-        self.ledger = self.judge.ledger
-        self.gangs = Gangs(self.judge)
-        self.preemption = Preemption(self.judge, self.gangs)
-        self.binder = Binder(self.judge, self.gangs, self.attempts, api, self.tasks)
-        self.waiting = Waiting(self.judge, self.gangs, self.preemption, api, self.tasks)
-        self._resumed = False
-        cluster.observers.append(self._observe)
+        wakes = api.live if wakes is None else wakes
+        parts = Parts(policy, cluster, api, seed, now, wakes=wakes, holds_room=self.holds_room)
+        self.profiles, self.history, self.lead = parts.profiles, parts.history, parts.lead
+        self.loop, self.status, self.what_if = Loop(parts), Status(parts), WhatIf(parts)
+        self._parts = parts
+        cluster.observers.append(partial(dispatch, parts))
 
     @property
     def plugins(self) -> list[Plugin]:
-        return [each for line in self.judge.pipelines.values() for each in line.plugins.values()]
+        return self.profiles.plugins
 
     @property
     def kinds(self) -> list[Kind[Any]]:
@@ -80,10 +88,11 @@ class Engine:
         declared = (kind for plugin in self.plugins for kind in plugin.kinds)
         return list(dict.fromkeys((NODE, POD, BUDGET, PRIORITY_CLASS, *declared)))
 
-    def filter(self, pod: Pod, names: Offered, strangers: Collection[Node] = ()) -> Filtered:
-        """`strangers` are nodes that came with the request and are not in the cache."""
-        with self._deciding("filter", pod.key) as decision, self.cluster.visited_by(strangers):
-            self.attempts.note(pod, strangers, decision.time)
+    def filter(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Filtered:
+        """`uncached` are nodes that came with the request, and that the watch has not shown."""
+        with self._deciding("filter", pod.key) as decision, self.cluster.visited_by(uncached):
+            if uncached:
+                self._parts.uncached.add(uncached, decision.time)
             nodes, known = self._offered(names)
             choice = self.place(pod, nodes, decide=self.policy.mode == "decide")
             verdicts = choice.verdicts
@@ -94,7 +103,8 @@ class Engine:
             rejected = [
                 Rejected(known[each.mask], each.text, each.unresolvable) for each in failures
             ]
-            if (waiter := self.waiting.by_uid.get(pod.uid)) and waiter.spins:
+            member = self._parts.units.members.get(pod.uid) if rejected else None
+            if member and member.rejected and member.rejected.hot_loop:
                 rejected = [each._replace(unresolvable=True) for each in rejected]
             if len(known) < len(names):
                 rejected.append(
@@ -105,41 +115,40 @@ class Engine:
 
     def place(self, pod: Pod, nodes: Nodes, *, decide: bool = True) -> Choice:
         """Filter these nodes, and reserve the best if the mode or a plugin calls for a decision."""
+        parts = self._parts
         self._prepare(pod)
-        cached, claim = self.cluster.pods.get(pod.key), self.ledger.claims.get(pod.uid)
-        if claim and claim.sent:
+        if (claim := parts.ledger.claims.get(pod.uid)) and claim.sent:
             raise AttemptError(f"an earlier bind of {pod.key} is still being confirmed")
-        if cached and cached.uid == pod.uid and not cached.pending:
-            return self.judge.choose(pod, nodes, pick=decide)  # A replay: there is nothing to hold.
-        roster = self.gangs.rosters.enrol(pod)
-        if claim and not claim.state.soft and not self.gangs.plan_of(pod):
-            self.ledger.release(claim, End.REPLACED)
-        if roster:
-            roster.brought.add(pod.uid)
-            choice = self.gangs.choose(roster, pod, nodes)
+        if parts.units.is_settled(pod):
+            return parts.evaluator.choose(pod, nodes, pick=decide)  # A replay holds nothing.
+        member = parts.units.track(pod)
+        member.attempted, member.error = pod, ""
+        parts.planner.begin_attempt(member)
+        if member.unit.gang:
+            choice = parts.gangs.choose(member, pod, nodes)
         else:
-            choice = self.judge.choose(
-                pod, nodes, pick=decide or self.judge.pipeline(pod).decides(pod)
-            )
+            pick = decide or parts.profiles.of(pod).decides(pod)
+            held = member.plan.claims[pod.uid].pod.node_name if member.plan else ""
+            choice = parts.evaluator.choose(pod, nodes, pick=pick, prefer=held)
         if choice.placed:
-            self.gangs.join(self.binder.reservations.reserve(choice.placed))
+            parts.reserver.reserve(member, choice.placed)
         if choice.verdicts.feasible:
-            self.waiting.by_uid.pop(pod.uid, None)
+            member.rejected = None
         else:
-            self.waiting.add(pod, nodes)
-            self.preemption.note_offer(pod, nodes)
+            parts.waker.note_rejection(member, pod, nodes)
+            parts.preempt_verb.note_offer(member, nodes)
         return choice
 
-    def prioritize(self, pod: Pod, names: Offered, strangers: Collection[Node] = ()) -> Ints:
+    def prioritize(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Ints:
         """The best nodes get 10, and the rest 0-9 by where their totals lie."""
-        with self._deciding("prioritize", pod.key) as decision, self.cluster.visited_by(strangers):
+        with self._deciding("prioritize", pod.key) as decision, self.cluster.visited_by(uncached):
             nodes, known = self._offered(names)
             try:
-                scores = self.judge.score(pod, nodes)
+                scores = self._parts.evaluator.score(pod, nodes)
             except PluginError as error:
                 # kube-scheduler ignores an error here, so the bind will have to report it.
-                if attempt := self.attempts.by_uid.get(pod.uid):
-                    attempt.error = str(error)
+                if member := self._parts.units.members.get(pod.uid):
+                    member.error = str(error)
                 raise
             decision.outcome, decision.offered = "scored", len(names)
             decision.best = scores.best(BEST_KEPT)
@@ -151,10 +160,15 @@ class Engine:
             return points
 
     def preempt(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:
+        """Await `save_plan` before passing the answer on."""
         with self._deciding("preempt", pod.key) as decision:
+            parts, answer = self._parts, {}
             self._prepare(pod)
-            free = self.waiting.can_go_without_victims(pod)
-            answer = {} if free else self.preemption.answer(pod, candidates)
+            claim = parts.ledger.claims.get(pod.uid)
+            too_late = parts.units.is_settled(pod) or (claim and claim.sent)
+            member = None if too_late else parts.units.track(pod)
+            if member and not parts.waker.can_go_without_victims(member):
+                answer = parts.preempt_verb.answer(member, pod, candidates)
             decision.outcome, decision.offered = (
                 "preempted" if answer else "declined",
                 len(candidates),
@@ -165,44 +179,66 @@ class Engine:
                 decision.victims = [victim.key for victim in found]
             return answer
 
+    async def save_plan(self, pod: Pod) -> bool:
+        """Write the plan that `preempt` has answered from on the pod. Says whether it stands."""
+        if plan := self._parts.preemption.plan_of(pod):
+            await self._parts.saved_plans.save(plan, pod)
+        return bool(plan and not plan.ended)
+
+    def preempt_anywhere(self, pod: Pod, accept: Callable[[Sequence[Pod]], bool]) -> list[Pod]:
+        """For a scheduler that has no candidates of its own: hold room, and name all who leave."""
+        parts, member = self._parts, self._parts.units.track(pod)
+        if plan := parts.preemption.plan_of(pod):
+            parts.planner.cancel(plan, "the pod still does not fit")
+        proposal = parts.preemption.find(member)
+        if not (proposal and accept(proposal.placed)):
+            return []
+        plan = parts.preemption.start(member, proposal)
+        plan.named.update(plan.victims)
+        return plan.leaving
+
     async def bind(self, key: str, uid: str, node_name: str, hang_up: HangUp | None = None) -> None:
         with self._deciding("bind", key) as decision:
             decision.node = node_name
             self._prepare(None)
-            await self.binder.bind(key, uid, node_name, hang_up)
+            await self._parts.binder.bind(key, uid, node_name, hang_up)
             decision.outcome = "bound"
 
-    def tick(self) -> None:
-        """Let time pass: end the claims and plans whose time is up."""
-        now = self.now()
-        self.gangs.tick(now)
-        self.ledger.expire(now)
-        self.preemption.plans.tick(now)
-        self.binder.tick(now)
-        self.attempts.expire(now)
-        self.waiting.expire(now)
+    def count_in(self, pod: Pod) -> str:
+        """Count a pod that the cluster does not have towards its gang, and give the gang's key."""
+        if not self._parts.units.is_settled(pod):
+            self._parts.units.track(pod)
+        return self.status.gang_of(pod)
+
+    def on_evicted(self, observer: Callable[[Pod], None]) -> None:
+        """Be told of each pod that a plugin evicts."""
+        self._parts.evictions.observers.append(observer)
+
+    def cancel_plans(self, why: str) -> None:
+        """Release the gangs that are held and stop all evictions. Other binds go on."""
+        for plan in list(self._parts.planner.plans):
+            self._parts.planner.cancel(plan, why)
 
     def stand_down(self, why: str) -> None:
         """Drop all that is not sent yet, on losing the lead or before the exit."""
-        for plan in list(self.gangs.plans.values()):
-            self.gangs.cancel(plan, why, cool_down=False)
-        for eviction in list(self.preemption.plans.by_key.values()):
-            self.preemption.plans.cancel(eviction)
-        for claim in list(self.ledger.claims.values()):
-            if not claim.sent:
-                self.ledger.release(claim, why=why)
-        self.waiting.by_uid.clear()
-        self._resumed = False
+        self.cancel_plans(why)
+        self._parts.planner.release_unsent(why)
+        self._parts.units.end_waits()
+        self._parts.recovery.start_over()
+
+    async def finish(self, seconds: float) -> None:
+        """Give the work that is under way that long, and then cancel it."""
+        await asyncio.gather(
+            *(each.finish(seconds) for each in (self._parts.tasks, self._parts.after_binds))
+        )
 
     def _prepare(self, pod: Pod | None) -> None:
         """Make the claims that come before this decision, from what the cluster shows."""
-        served = self.judge.served
-        if pod and pod.spec.scheduler_name not in served and len(served) < MAX_SERVED:
-            served.add(pod.spec.scheduler_name)
-            self._resumed = False
-        search, self._resumed = not self._resumed, True
-        self.preemption.plans.adopt_nominations(search=search)
-        self.gangs.resume(search=search)
+        parts = self._parts
+        if pod and parts.profiles.note_caller(pod):
+            parts.recovery.start_over()
+        parts.recovery.catch_up()
+        parts.remainders.plan()
 
     def _offered(self, names: Offered) -> tuple[Nodes, Ints]:
         """The nodes that are known, and their positions among the names."""
@@ -223,14 +259,6 @@ class Engine:
         finally:
             decision.seconds = perf_counter() - start
             self.history.add(decision)
-
-    def _observe(self, kind: Kind[Any], old: Any, new: Any) -> None:
-        if kind is POD and not (new and new.pending):
-            uid = (new or old).uid
-            self.waiting.by_uid.pop(uid, None)
-            self.attempts.by_uid.pop(uid, None)
-        elif kind is NODE:
-            self.attempts.strangers.pop((new or old).name, None)
 
 
 def _describe(decision: Decision, offered: int, choice: Choice, rejected: list[Rejected]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from pilotage.engine.results import Ranked
+from pilotage.engine.runtime.results import Ranked
 
 KEPT = 200
 BEST_KEPT = 3
@@ -34,9 +34,12 @@ class Decision:
 
 
 class History:
+    """`totals` counts decisions by verb and outcome, and `actions` what was done to pods."""
+
     def __init__(self) -> None:
         self.recent: deque[Decision] = deque(maxlen=KEPT)
         self.totals: Counter[tuple[str, str]] = Counter()
+        self.actions: Counter[str] = Counter()
         self.observers: list[Callable[[Decision], None]] = []
         self._log = structlog.get_logger().bind()
 

@@ -15,11 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pilotage.cluster import Ints, NodeInfo
-from pilotage.engine.binding import HangUp
-from pilotage.engine.engine import Engine, Filtered, Offered
+from pilotage.engine.engine import Engine, Filtered, HangUp, Offered, Victims
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.history import BEST_KEPT, Decision
-from pilotage.engine.preemption import Victims
 from pilotage.model import POD, Kind, Node, Pod
 
 MAX_OFFERS = 5000
@@ -36,13 +34,16 @@ def no_points(names: Offered) -> Ints:
 class ShadowEngine(Engine):
     """`compared` counts pods by outcome, and by the plugin that disagreed."""
 
+    holds_room = False
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.compared: Counter[tuple[str, str]] = Counter()
         # By UID: the pod as it was offered, and a bit for each row that was offered with it.
         self._offers: OrderedDict[str, tuple[Pod, NDArray[np.uint8]]] = OrderedDict()
+        self.cluster.observers.append(self._observe)
 
-    def filter(self, pod: Pod, names: Offered, strangers: Collection[Node] = ()) -> Filtered:
+    def filter(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Filtered:
         with self._deciding("filter", pod.key) as decision:
             decision.outcome = "passed"
             decision.offered = decision.feasible = len(names)
@@ -53,7 +54,7 @@ class ShadowEngine(Engine):
                 self._offers.popitem(last=False)
             return all_kept(names)
 
-    def prioritize(self, pod: Pod, names: Offered, strangers: Collection[Node] = ()) -> Ints:
+    def prioritize(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Ints:
         return no_points(names)
 
     def preempt(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:
@@ -62,9 +63,6 @@ class ShadowEngine(Engine):
     async def bind(self, key: str, uid: str, node_name: str, hang_up: HangUp | None = None) -> None:
         with self._deciding("bind", key):
             raise AttemptError("Pilotage binds nothing in shadow mode: remove the bindVerb")
-
-    def _prepare(self, pod: Pod | None) -> None:
-        """A shadow makes no claims."""
 
     def _observe(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is not POD or (new and new.pending):
@@ -81,7 +79,7 @@ class ShadowEngine(Engine):
         """Fill in the decision, and name the plugin that disagrees."""
         decision.actual, nodes = actual.name, self.cluster.all_nodes()
         nodes = nodes.where(np.isin(nodes.rows, offered) | (nodes.rows == actual.row))
-        choice = self.judge.choose(pod, nodes)
+        choice = self._parts.evaluator.choose(pod, nodes)
         verdicts, scores, here = choice.verdicts, choice.scores, nodes.rows == actual.row
         decision.offered, decision.feasible = len(nodes), int(np.count_nonzero(verdicts.fits))
         if scores:

@@ -46,10 +46,19 @@ class Api(Protocol):
 
 
 class Room(Protocol):
-    """What `post_filter` is handed, to make room for a pod that fits nowhere."""
+    """What `post_filter` is handed, to make room for a pod that fits nowhere.
+
+    If the plan ends meanwhile, say because its pod is deleted, the plugin's method is cancelled.
+    """
 
     def plan(self) -> Sequence[Pod]:
         """The cheapest victims that budgets allow, or none. Their room is kept for the pod."""
+
+    async def confirm(self) -> bool:
+        """Whether the plan still holds, by the API server's word. Await it before each eviction.
+
+        The first call also saves the plan on its pod, so that it survives a restart.
+        """
 
     def evicted(self, victim: Pod) -> None:
         """Say that a victim is on its way out."""

@@ -52,6 +52,8 @@ class Plugin:
     normalized: bool = False
     # The pause between two calls of `refresh`.
     refresh_seconds: float = 60
+    # How long a gang that preemption has broken may stay short before `broken_gang` is called.
+    broken_gang_seconds: float | None = None
 
     args: Any
     cluster: ClusterView
@@ -66,7 +68,8 @@ class Plugin:
     @classmethod
     def create(cls, args: BaseModel, host: Host) -> Self:
         plugin = cls.__new__(cls)
-        plugin.args, plugin.cluster, plugin.api, plugin._host = args, host.cluster, host.api, host
+        plugin.args, plugin.cluster, plugin.api = args, host.cluster, host.api
+        plugin._host = host  # noqa: SLF001 - it is an instance of this class
         cls.__init__(plugin)
         return plugin
 

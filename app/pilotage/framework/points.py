@@ -8,7 +8,7 @@ POINTS = {
     "queueSort": ("queue_key",),
     "preFilter": ("pre_filter",),
     "filter": ("filter", "filter_nodes"),
-    "postFilter": ("post_filter", "protects"),
+    "postFilter": ("post_filter", "protects", "broken_gang"),
     "preScore": ("pre_score",),
     "score": ("score", "score_nodes"),
     "reserve": ("assign", "reserve", "unreserve"),
@@ -27,6 +27,7 @@ HOOKS = (*(hook for hooks in POINTS.values() for hook in hooks), *OTHER_HOOKS)
 # The hooks that may wait. All others are part of a decision, which runs to its end in one go.
 MAY_BE_ASYNC = frozenset(
     {"post_filter", "unreserve", "permit", "pre_bind", "bind", "post_bind", "refresh", "on_event"}
+    | {"broken_gang"}
 )
 
 

@@ -6,7 +6,7 @@ import orjson
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
-from pilotage.engine.preemption import Victims
+from pilotage.engine.engine import Victims
 from pilotage.files.text import decode
 from pilotage.framework.validation import path_text
 from pilotage.model import BadInput, Fields

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from pilotage.engine.explainer import Explainer
+from pilotage.insight.explainer import Explainer
 from pilotage.model import POD, BadInput, Fields, Pod
 from pilotage.model.errors import did_you_mean
 from pilotage.offline.manifests import admit_pod, is_manifest, with_priority

@@ -59,7 +59,7 @@ class Leadership:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 try:
                     while not self.confirmed:
-                        await self._read()
+                        await self.read_lease()
                         await self._catch_up()
                 except ApiError:
                     return f"Pilotage cannot read the Lease {self._lease}"
@@ -80,14 +80,14 @@ class Leadership:
 
     async def _poll(self, pause_after_success: float) -> None:
         try:
-            await self._read()
+            await self.read_lease()
         except ApiError as error:
             asked = error.seconds if isinstance(error, Throttled) else 0
             await asyncio.sleep(max(asked, 2 * POLL_SECONDS))
         else:
             await asyncio.sleep(pause_after_success)
 
-    async def _read(self) -> None:
+    async def read_lease(self) -> None:
         """Calls that queue up here share the first read that began after them."""
         asked = time.monotonic()
         async with self._reading:

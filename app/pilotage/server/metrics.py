@@ -10,7 +10,6 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from pilotage.engine.ledger import State
 from pilotage.engine.shadow import ShadowEngine
 from pilotage.server.service import Service
 
@@ -86,12 +85,13 @@ class _Records(Collector):
     def _decisions(self) -> Iterator[Metric]:
         engine = self._engine
         yield total("decisions", "Calls answered.", engine.history.totals, "verb", "outcome")
-        states = Counter(claim.state for claim in engine.ledger.claims.values())
-        claims = {state.value: states[state] for state in State}
-        yield gauge("claims", "Pods that hold room and are not yet seen bound.", claims, "state")
-        yield gauge("waiting_pods", "Pods that Pilotage rejected.", len(engine.waiting.by_uid))
-        yield gauge("gang_plans", "Gangs whose members are arriving.", len(engine.gangs.plans))
-        actions = {action: engine.waiting.nudges[action] for action in ACTIONS}
+        status = engine.status
+        yield gauge(
+            "claims", "Pods that hold room and are not yet seen bound.", status.claims, "state"
+        )
+        yield gauge("waiting_pods", "Pods that Pilotage rejected.", status.rejected_pods)
+        yield gauge("gang_plans", "Gangs whose members are arriving.", status.starting_gangs)
+        actions = {action: engine.history.actions[action] for action in ACTIONS}
         yield total("actions", "Pods woken, steered, recalled and evicted.", actions, "action")
         if isinstance(engine, ShadowEngine):
             meaning = "Placements compared, by the plugin that disagreed."
@@ -101,7 +101,7 @@ class _Records(Collector):
         seconds: dict[tuple[str, str], float] = {}
         calls, failures = Counter[tuple[str, str]](), Counter[tuple[str, ...]]()
         gauges: dict[tuple[str, str], float] = {}
-        for pipeline in self._engine.judge.pipelines.values():
+        for pipeline in self._engine.profiles.pipelines.values():
             for key, hook in pipeline.all_hooks.items():
                 seconds[key] = seconds.get(key, 0) + hook.seconds
                 calls[key] += hook.calls
@@ -111,9 +111,7 @@ class _Records(Collector):
                     for name, value in list(reported.items())[:MAX_GAUGES_A_PLUGIN]:
                         number = value if isinstance(value, int | float) else math.nan
                         gauges[hook.plugin, str(name)] = number
-        dropped: Counter[str] = Counter()
-        for listener in self._service.background.listeners:
-            dropped[listener.hook.plugin] += listener.dropped
+        dropped = self._engine.status.dropped_events
         yield total("plugin_seconds", "Time spent in plugins.", seconds, "plugin", "hook")
         yield total("plugin_calls", "Calls of plugins.", calls, "plugin", "hook")
         yield total("plugin_failures", "Calls that failed.", failures, "plugin", "hook", "cause")

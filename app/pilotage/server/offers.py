@@ -24,13 +24,13 @@ log = structlog.get_logger()
 class ParsedOffer:
     """`nodes` are names. `whole` are the nodes as they were sent, by name, if they were.
 
-    `strangers` are those of them that the cache lacks, and `unreadable` says why others are none.
+    `uncached` are those of them that the cache lacks, and `unreadable` says why others are none.
     """
 
     nodes: list[str]
     by_name: bool
     whole: dict[str, Json] | None = None
-    strangers: list[Node] = field(default_factory=list)
+    uncached: list[Node] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
 
     def filter_result(self, filtered: Filtered, error: str = "") -> Json:
@@ -60,7 +60,7 @@ class KnownOffer:
     nodes: Nodes
     listed: bytes
     table: NameTable
-    strangers: Sequence[Node] = ()
+    uncached: Sequence[Node] = ()
 
     def filter_result(self, filtered: Filtered, error: str = "") -> Json:
         rows, failed = self.nodes.rows, {False: list[bytes](), True: list[bytes]()}
@@ -126,7 +126,7 @@ class OfferReader:
         for name, raw in whole.items():
             if name not in self._cluster.nodes:
                 try:
-                    offer.strangers.append(NODE.parse(raw))
+                    offer.uncached.append(NODE.parse(raw))
                 except BadInput as error:
                     offer.unreadable[name] = str(error)
         if len(whole) >= MANY_WHOLE_NODES and not self._advised:

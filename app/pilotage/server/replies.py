@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import orjson
 from fastapi import Response
 
-from pilotage.engine.preemption import Victims
+from pilotage.engine.engine import Victims
 from pilotage.model import Json
 from pilotage.server.decoding import Malformed
 

@@ -8,16 +8,12 @@ from contextlib import asynccontextmanager
 
 import structlog
 
-from pilotage.engine.background import Background
 from pilotage.engine.engine import Engine
 from pilotage.engine.errors import AttemptError
-from pilotage.engine.ledger import State
 from pilotage.engine.tasks import Tasks
 from pilotage.kube.mirror import MAX_STALENESS_SECONDS, Mirror
 from pilotage.server.leadership import Leadership
 
-# How long the start waits for the plugins' first outside data.
-FIRST_DATA_SECONDS = 2.0
 # How long the exit waits for binds that have arrived and are not yet sent.
 DRAIN_SECONDS = 5.0
 SHUTTING_DOWN = "Pilotage is shutting down"
@@ -40,7 +36,9 @@ class Service:
         leadership: Leadership | None = None,
     ) -> None:
         self.engine, self.mirror, self.leadership = engine, mirror, leadership
-        self.background = Background(engine, self._may_act)
+        engine.lead.held = self._may_act
+        if leadership:
+            engine.lead.refresh = leadership.read_lease
         self._max_staleness = max_staleness
         self._closed = "Pilotage is still loading the cluster"
         self._tasks = Tasks()
@@ -74,12 +72,9 @@ class Service:
     async def drain(self) -> None:
         """Admit nothing more, release the gangs that are held, and let other binds go out."""
         self._closed, engine = SHUTTING_DOWN, self.engine
-        for plan in list(engine.gangs.plans.values()):
-            engine.gangs.cancel(plan, SHUTTING_DOWN, cool_down=False)
-        claims, deadline = engine.ledger.claims.values(), time.monotonic() + DRAIN_SECONDS
-        while time.monotonic() < deadline:
-            if all(each.sent or each.state is not State.BINDING for each in claims):
-                break
+        engine.cancel_plans(SHUTTING_DOWN)
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while engine.status.unsent_binds and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         engine.stand_down(SHUTTING_DOWN)
 
@@ -94,8 +89,8 @@ class Service:
         finally:
             await self._tasks.finish(0)
             await self.drain()
-            await self.background.stop()
-            await self.engine.tasks.finish(5)
+            await self.engine.loop.stop()
+            await self.engine.finish(5)
             if self.mirror:
                 await self.mirror.stop()
 
@@ -108,7 +103,13 @@ class Service:
             self._tasks.start(self.leadership.follow())
         elif self.mirror:
             await self.mirror.catch_up()
-        await self.background.start(FIRST_DATA_SECONDS)
+        if self._closed != SHUTTING_DOWN:
+            self._closed = "Pilotage is waiting for its plugins' first data"
+        loop = self.engine.loop
+        await loop.refresh()
+        if self.engine.api.live and self.engine.policy.mode != "shadow":
+            loop.inherit()
+        loop.run()
         # The cache has no cycles worth finding, and a full collection would walk all of it.
         gc.collect()
         gc.freeze()

@@ -84,7 +84,7 @@ class Verbs:
         try:
             if error:
                 raise error
-            filtered = self._engine.filter(_pod(pod), offer.nodes, offer.strangers)
+            filtered = self._engine.filter(_pod(pod), offer.nodes, offer.uncached)
         except (AttemptError, BadInput) as failure:
             if not self._shadow:
                 return json_reply(offer.filter_result(NONE_KEPT, str(failure)))
@@ -97,7 +97,7 @@ class Verbs:
         try:
             if error:
                 raise error
-            points = self._engine.prioritize(_pod(pod), offer.nodes, offer.strangers)
+            points = self._engine.prioritize(_pod(pod), offer.nodes, offer.uncached)
         except (AttemptError, BadInput) as failure:
             if not self._shadow:
                 # This reply has no place for an error, and kube-scheduler goes on without it.
@@ -115,7 +115,9 @@ class Verbs:
         try:
             await self._service.admit()
             await self._see(uid for victims in candidates.values() for uid in victims.uids)
-            answer = self._engine.preempt(_pod(args.Pod), candidates)
+            answer = self._engine.preempt(pod := _pod(args.Pod), candidates)
+            if answer and not await self._engine.save_plan(pod):
+                answer = {}
         except (AttemptError, BadInput) as error:
             return json_reply(replies.preemption_result({}, str(error)))
         return json_reply(replies.preemption_result(answer))

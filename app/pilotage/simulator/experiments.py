@@ -6,7 +6,6 @@ import random
 from collections.abc import Callable
 from statistics import fmean
 
-from pilotage.engine.background import refresh_once
 from pilotage.model import NODE, BadInput, Pod
 from pilotage.simulator import measures
 from pilotage.simulator.csv_table import MAX_ROWS
@@ -87,9 +86,9 @@ async def replay(trace: Trace, simulation: Simulation, speedup: float, expect: E
 
     simulation.on_placed = on_placed
     curve, allocations, fragmentations = [], [], []
-    while events or simulation.queue.next_time < math.inf:
+    while events or simulation.next_time < math.inf:
         # One step at a time, because a pod that leaves back-off may add an earlier departure.
-        moment = min(events[0][0] if events else math.inf, simulation.queue.next_time)
+        moment = min(events[0][0] if events else math.inf, simulation.next_time)
         simulation.move_to(moment)
         due = []
         while events and events[0][0] <= moment:
@@ -115,4 +114,4 @@ async def replay(trace: Trace, simulation: Simulation, speedup: float, expect: E
 async def _start(trace: Trace, simulation: Simulation) -> None:
     for node in trace.nodes:
         simulation.cluster.put(NODE, node)
-    await refresh_once(simulation.engine)
+    await simulation.engine.loop.refresh()

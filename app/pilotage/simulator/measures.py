@@ -58,8 +58,7 @@ def gpus(simulation: Simulation) -> tuple[Floats, Floats]:
     """How many GPUs each node has, and how many are in use. A share counts as a fraction."""
     nodes = simulation.cluster.all_nodes()
     capacity, used = nodes.allocatable(GPU).astype(float), nodes.requested(GPU).astype(float)
-    lines = simulation.engine.judge.pipelines.values()
-    if hook := next((hook for line in lines for hook in line.hooks("devices")), None):
+    if hook := next(iter(simulation.engine.profiles.hooks("devices")), None):
         for position, node in enumerate(nodes):
             if (devices := hook.quietly(node)) is not SKIP and devices:
                 capacity[position] = len(devices)
@@ -87,7 +86,7 @@ def fragmentation(simulation: Simulation, capacity: Floats, used: Floats) -> flo
 
     It is the mean over the commonest pods that ask for a GPU. If none does, CPU is measured.
     """
-    judge, nodes = simulation.engine.judge, simulation.cluster.all_nodes()
+    what_if, nodes = simulation.engine.what_if, simulation.cluster.all_nodes()
     shapes = simulation.commonest(SHAPES_PROBED)
     wanting = [(pod, times) for pod, times in shapes if pod.requests.get(GPU)]
     open_ = _uncordoned(nodes)
@@ -100,7 +99,7 @@ def fragmentation(simulation: Simulation, capacity: Floats, used: Floats) -> flo
     stranded = total = 0.0
     for pod, times in wanting or shapes:
         try:
-            fits = judge.filter(pod, nodes).fits
+            fits = what_if.filter(pod, nodes).fits
         except PluginError:
             continue
         stranded += times * free[~fits].sum()

@@ -1,44 +1,37 @@
-"""Who would make room for a pod: kube-scheduler, a `post_filter` plugin, or nobody."""
+"""kube-scheduler's own preemption, and what the API server does when it deletes a victim."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from pilotage.engine.engine import Engine
-from pilotage.engine.errors import PluginError
-from pilotage.engine.room import Room
-from pilotage.engine.waiting import POST_FILTER_SECONDS
 from pilotage.framework import upstream
 from pilotage.model import POD, Pod
 from pilotage.model.workloads import BUDGET
 
 
-async def make_room(engine: Engine, pod: Pod) -> list[Pod]:
-    """The victims, which are gone on return."""
-    pipeline, cluster = engine.judge.pipeline(pod), engine.cluster
-    if plan := engine.preemption.plan_of(pod):
-        engine.preemption.plans.cancel(plan)
-    if pipeline.profile.preempts and (plan := engine.preemption.start(pod)):
-        if _scheduler_sees_need(engine, pod, plan.victims):
-            for victim in plan.victims:
-                for budget in cluster.budgets(victim):
-                    cluster.put(BUDGET, replace(budget, allowed=max(budget.allowed - 1, 0)))
-                cluster.delete(POD, victim.key)
-            return plan.victims
-        engine.preemption.plans.cancel(plan)
-    room = Room(engine.preemption, pod)
-    for hook in pipeline.hooks("post_filter"):
-        try:
-            await hook.wait(POST_FILTER_SECONDS, pod, room)
-        except PluginError:
-            room.cancel()
-    if not room.gone:
-        room.cancel()
-    return room.gone
+def preempt(engine: Engine, pod: Pod) -> list[Pod]:
+    """The pods that left for this one. They are gone on return."""
+    if not engine.profiles.of(pod).profile.preempts:
+        return []
+    cluster = engine.cluster
+    victims = engine.preempt_anywhere(pod, partial(_scheduler_sees_need, engine))
+    for victim in victims:
+        for budget in cluster.budgets(victim):
+            cluster.put(BUDGET, replace(budget, allowed=max(budget.allowed - 1, 0)))
+        cluster.delete(POD, victim.key)
+    return victims
 
 
-def _scheduler_sees_need(engine: Engine, pod: Pod, victims: list[Pod]) -> bool:
+def _scheduler_sees_need(engine: Engine, placed: Sequence[Pod]) -> bool:
     """kube-scheduler finds victims only on nodes that its own filters reject."""
     own = upstream.DEFAULT_PROFILE.keys() - engine.policy.source.take_over
-    nodes = engine.cluster.at(engine.cluster.rows_of(sorted({v.node_name for v in victims})))
-    with engine.judge.view(pod):
-        found = engine.judge.filter(pod, nodes, exhaustive=True).found
-    return any(plugin in own for plugin, _ in found)
+    cluster = engine.cluster
+    with engine.what_if.trial(placed[0]):
+        for pod in placed:
+            node = cluster.only(cluster.nodes[pod.node_name])
+            found = engine.what_if.filter(pod, node, exhaustive=True).found
+            if any(plugin in own for plugin, _ in found):
+                return True
+            cluster.place(pod)
+    return False

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from pilotage.engine.background import refresh_once
 from pilotage.engine.errors import PluginError
 from pilotage.model import BadInput, Json, Pod
 from pilotage.simulator import changes
@@ -56,7 +55,7 @@ async def play(
     controllers = Controllers(scenario.manifests, cluster, simulation.engine.kinds)
     drained = changes.select_nodes(cluster, scenario.drain)
     added = [name for wish in scenario.add_nodes for name in changes.add_nodes(cluster, wish)]
-    await refresh_once(simulation.engine)
+    await simulation.engine.loop.refresh()
 
     waiting = [pod for pod in cluster.pods.values() if pod.pending]
     for pod in sorted(waiting, key=lambda each: each.created):
@@ -141,10 +140,10 @@ async def _fill(
 
 def _ran_out(simulation: Simulation, pod: Pod) -> list[str]:
     """The reasons, commonest first, on the nodes that the pod could use if they had room."""
-    judge = simulation.engine.judge
+    what_if = simulation.engine.what_if
     try:
-        with judge.view(pod):
-            failures = list(judge.filter(pod, simulation.cluster.all_nodes()).failures())
+        with what_if.trial(pod):
+            failures = list(what_if.filter(pod, simulation.cluster.all_nodes()).failures())
     except PluginError:
         failures = []
     counts: dict[str, int] = {}

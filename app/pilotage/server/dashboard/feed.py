@@ -8,7 +8,7 @@ from time import monotonic
 
 import structlog
 
-from pilotage.engine.diagnosis import Steps
+from pilotage.insight.diagnosis import Steps
 
 SLICE_SECONDS = 0.001
 # The part of the event loop's time that one feed may take: while pods are being scheduled, the

@@ -3,12 +3,12 @@
 import orjson
 
 from pilotage.cluster import NodeInfo
-from pilotage.engine.diagnosis import Steps
-from pilotage.engine.diagnosis.capacity import json_amount
-from pilotage.engine.diagnosis.readings import Readings, gpu_resource
-from pilotage.engine.diagnosis.steps import each_node
 from pilotage.engine.engine import Engine
 from pilotage.framework import Device
+from pilotage.insight.diagnosis import Steps
+from pilotage.insight.diagnosis.capacity import json_amount
+from pilotage.insight.diagnosis.readings import Readings, gpu_resource
+from pilotage.insight.diagnosis.steps import each_node
 from pilotage.model import ZONE, Json
 from pilotage.server.dashboard.pod_data import marks_of
 
@@ -37,7 +37,7 @@ def node_map(engine: Engine) -> Steps[bytes]:
 
 def node_in_full(engine: Engine, node: NodeInfo) -> Json:
     readings = Readings(engine)
-    devices, claims = readings.devices(node), engine.ledger.claims
+    devices = readings.devices(node)
     pods = sorted(node.pods, key=lambda pod: (-pod.requests.get("cpu", 0), pod.key))
     return {
         **_row(node, readings, devices),
@@ -57,8 +57,8 @@ def node_in_full(engine: Engine, node: NodeInfo) -> Json:
                 "pod": pod.key,
                 "requests": pod.spec.demand.held,
                 "used": readings.pod_usage(pod),
-                "state": claims[pod.uid].state.value
-                if pod.uid in claims
+                "state": held.state
+                if (held := engine.status.place_of(pod))
                 else "terminating" * pod.terminating,
             }
             for pod in pods[:PODS_SHOWN]

@@ -2,8 +2,8 @@
 
 import orjson
 
-from pilotage.engine.diagnosis import Steps, diagnose
 from pilotage.engine.engine import Engine
+from pilotage.insight.diagnosis import Steps, diagnose
 
 GROUPS_EXPLAINED = 50
 DETAILS_SHOWN = 24
@@ -14,7 +14,7 @@ DECISIONS_SHOWN = 60
 def report(engine: Engine) -> Steps[bytes]:
     found = yield from diagnose(engine, most_groups=GROUPS_EXPLAINED, quick=True)
     yield
-    lines = engine.judge.pipelines.values()
+    lines = engine.profiles.pipelines.values()
     scorers = (name for line in lines for name in line.profile.points["score"])
     return orjson.dumps(
         {

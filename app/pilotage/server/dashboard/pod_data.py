@@ -3,10 +3,10 @@
 import numpy as np
 
 from pilotage.cluster import Mask
-from pilotage.engine.diagnosis.pending import explaining
 from pilotage.engine.engine import Engine
-from pilotage.engine.explanation import Explanation, detail_of
 from pilotage.framework import Rejection
+from pilotage.insight.diagnosis.pending import explaining
+from pilotage.insight.explanation import Explanation, detail_of
 from pilotage.model import Json, Object, Pod
 
 BEST_SHOWN = 5

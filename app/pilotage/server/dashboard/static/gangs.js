@@ -16,6 +16,7 @@ const STATES = new Map([
   ["gated", ["Gated", "info"]],
   ["starting", ["Starting", "info"]],
   ["unexamined", ["Not examined"]],
+  ["short", ["Short", "warning"]],
   ["running", ["Running", "good"]],
 ]);
 const MEMBERS = ["running", "pending", "missing"];

@@ -1,0 +1,22 @@
+"""The engine's two measures of time: seconds, and changes."""
+
+from collections.abc import Callable
+
+
+class Clock:
+    """`epoch` grows whenever a verdict might have changed. A verdict from this epoch is current.
+
+    `outside_epoch` is the epoch of the last change that no cluster event announced.
+    """
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.now = now
+        self.epoch = 0
+        self.outside_epoch = 0
+
+    def changed(self) -> None:
+        self.epoch += 1
+
+    def changed_outside(self) -> None:
+        """A plugin has new data, or time has passed, which a rule may depend on."""
+        self.epoch = self.outside_epoch = self.epoch + 1

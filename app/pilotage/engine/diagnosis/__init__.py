@@ -1,6 +1,0 @@
-"""What is wrong with a cluster, as far as scheduling goes, and what to do about it."""
-
-from pilotage.engine.diagnosis.report import Report, diagnose
-from pilotage.engine.diagnosis.steps import Steps, finish
-
-__all__ = ["Report", "Steps", "diagnose", "finish"]

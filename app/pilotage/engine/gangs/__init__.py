@@ -1,0 +1,1 @@
+"""Gangs: who is in which, planning them whole, and holding their binds."""

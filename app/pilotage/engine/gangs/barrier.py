@@ -1,0 +1,62 @@
+"""Holding a gang's members in /bind until all of them can be bound."""
+
+import asyncio
+
+from pilotage.engine.gangs.gangs import Gangs
+from pilotage.engine.plan import Barrier, Plan
+from pilotage.engine.planner import Planner
+from pilotage.engine.units import Member, Units
+from pilotage.framework import Api, ApiError
+
+
+class Barriers:
+    def __init__(self, api: Api, units: Units, planner: Planner, gangs: Gangs) -> None:
+        self._api, self._units, self._planner, self._gangs = api, units, planner, gangs
+
+    async def wait(self, member: Member) -> None:
+        """Return once the gang may be bound. If its plan ends, the member's claim does too."""
+        if (plan := self._gangs.join(member)) and (barrier := plan.barrier):
+            barrier.arrived.add(member.pod.uid)
+            self.check(plan)
+            await barrier.opened.wait()
+
+    def check(self, plan: Plan) -> None:
+        """Go on to the dry run, if nobody more is to be waited for."""
+        if plan.barrier and not plan.task and self._is_complete(plan, plan.barrier):
+            self._planner.run(plan, self._dry_run(plan, plan.barrier))
+
+    def _is_complete(self, plan: Plan, barrier: Barrier) -> bool:
+        """kube-scheduler retries a follower that it rejected only when another member is bound."""
+        if len(barrier.arrived) >= plan.needed:
+            return True
+        if not (barrier.arrived and barrier.followers):
+            return False
+        absent = plan.claims.keys() - barrier.arrived
+        return absent <= barrier.followers and all(map(self._is_asleep, absent))
+
+    def _is_asleep(self, uid: str) -> bool:
+        member = self._units.members[uid]
+        ours_to_wake = member.rejected and not member.rejected.inherited
+        on_its_way = member.plan and not member.plan.claims[uid].state.soft
+        return bool(member.pod.failure) and not (ours_to_wake or on_its_way)
+
+    async def _dry_run(self, plan: Plan, barrier: Barrier) -> None:
+        """A bind is never undone, so first ask whether the API server would take all of them."""
+        starting = barrier.arrived | barrier.followers
+        members = [each for each in plan.placed if each.uid in starting and plan.needed > 1]
+        answers = await asyncio.gather(
+            *(self._api.bind(pod, pod.node_name, {}, dry_run=True) for pod in members),
+            return_exceptions=True,
+        )
+        for pod, answer in zip(members, answers, strict=True):
+            if not isinstance(answer, ApiError):
+                continue
+            if answer.status == 404:
+                self._units.forget(pod.uid)
+            # An admission webhook that cannot do dry runs answers 400, which says nothing.
+            elif answer.status != 400:
+                why = f"member {pod.name} cannot be bound: {answer}"
+                self._planner.cancel(plan, why, cool_down=True)
+        plan.task = None
+        if not plan.ended and self._is_complete(plan, barrier):
+            self._planner.open(plan)

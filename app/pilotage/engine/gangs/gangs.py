@@ -1,0 +1,214 @@
+"""Placing gangs: the first member to ask has all of them planned, or none."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from pilotage.cluster import Cluster, Nodes
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.gangs.membership import PodGroup, PodGroups, job_of
+from pilotage.engine.gangs.status import GangStatus, StatusReader
+from pilotage.engine.gangs.swaps import Swaps
+from pilotage.engine.ledger import Ledger
+from pilotage.engine.pacing import rest_until
+from pilotage.engine.placement.evaluator import Choice, Evaluator
+from pilotage.engine.placement.gang_layout import GangLayout, GangPlacer, GangRequest
+from pilotage.engine.plan import Barrier, Domain, Plan, Purpose
+from pilotage.engine.planner import Planner
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.runtime.results import Verdicts
+from pilotage.engine.units import Member, Refusal, Unit, Units
+from pilotage.framework import Reject
+from pilotage.model import Pod
+
+
+class Placement(NamedTuple):
+    """The domain that a member must stay in, and the node that it should get."""
+
+    domain: Domain | None = None
+    node: str = ""
+
+
+class Draft(NamedTuple):
+    """A layout that would start the gang. Nothing is claimed for it yet."""
+
+    status: GangStatus
+    layout: GangLayout
+
+
+class Gangs:
+    def __init__(
+        self,
+        cluster: Cluster,
+        profiles: Profiles,
+        clock: Clock,
+        ledger: Ledger,
+        groups: PodGroups,
+        units: Units,
+        evaluator: Evaluator,
+        planner: Planner,
+    ) -> None:
+        self.status_of = StatusReader(cluster, clock, ledger).of
+        self.swap_onto = Swaps(cluster, evaluator, planner).move_to
+        self._cluster, self._profiles, self._clock, self._ledger = cluster, profiles, clock, ledger
+        self._groups, self._units = groups, units
+        self._evaluator, self._planner = evaluator, planner
+
+    def choose(self, member: Member, pod: Pod, nodes: Nodes) -> Choice:
+        """Choose among the offered nodes for a member. This may plan its gang."""
+        placement = self.place(member, pod)
+        if isinstance(placement, Reject):
+            verdicts = Verdicts(nodes)
+            verdicts.reject_all(self._groups.by_key[member.unit.gang].hook.plugin, placement)
+            return Choice(verdicts)
+        domain, node_name = placement
+        planned = self._cluster.nodes.get(node_name)
+        if planned and planned.row not in nodes.rows:
+            node_name = self.swap_onto(member, nodes) or node_name
+        return self._evaluator.choose(pod, nodes, domain, prefer=node_name)
+
+    def place(self, member: Member, pod: Pod) -> Placement | Reject:
+        """Where a member goes. If its gang has no plan and can start, this makes one."""
+        unit, group = member.unit, self._groups.by_key[member.unit.gang]
+        if not self.plan_for(group, pod):
+            refusal = unit.refusals.get("place")
+            if refusal and refusal.stands(pod.uid, job_of(pod), self._clock):
+                return refusal.reject
+            started, status = self._clock.now(), self.status_of(group, pod)
+            found = self._assess(group, status)
+            if isinstance(found, Reject):
+                jobs = status.jobs if isinstance(status, GangStatus) else [job_of(pod)]
+                until = rest_until(started, self._clock.now())
+                unit.refusals["place"] = Refusal(found, pod.uid, jobs, self._clock.epoch, until)
+                return found
+            unit.refusals.pop("place", None)
+            if isinstance(found, Placement):
+                return found._replace(node=self._claimed_node(pod))
+            self._start(found)
+        return Placement(unit.plan.domain if unit.plan else None, self._claimed_node(pod))
+
+    def preview(self, pod: Pod) -> Placement | Reject:
+        """What `place` would answer, for any pod. Nothing changes."""
+        if (group := self._groups.named_by(pod)) is None:
+            return Placement()
+        if plan := self.plan_for(group, pod):
+            return Placement(plan.domain, self._claimed_node(pod))
+        found = self._assess(group, self.status_of(group, pod))
+        if not isinstance(found, Draft):
+            return found
+        planned = (each.node_name for each in found.layout.placed if each.uid == pod.uid)
+        return Placement(found.layout.domain, next(planned, ""))
+
+    def plan_for(self, group: PodGroup, pod: Pod) -> Plan | None:
+        """The plan that the pod's run is starting under, whether or not it has a place in it."""
+        if (plan := _starting(self._units.gangs.get(group.key))) is None:
+            return None
+        job, planned = job_of(pod), job_of(next(iter(plan.claims.values())).pod)
+        if pod.uid in plan.claims or job == planned:
+            return plan
+        status = self.status_of(group, pod)
+        return plan if isinstance(status, GangStatus) and planned in status.jobs else None
+
+    def join(self, member: Member) -> Plan | None:
+        """Make a member's firm claim part of the plan that its gang is starting under, if any."""
+        group = self._groups.by_key.get(member.unit.gang)
+        if plan := self.plan_for(group, member.pod) if group else None:
+            self._planner.join(plan, self._ledger.claims[member.pod.uid])
+        return plan
+
+    def find_stand_in(self, member: Member) -> None:
+        """Give a deleted member's part in the plan to a spare one, so that the plan stands."""
+        plan, group = member.plan, self._groups.by_key.get(member.unit.gang)
+        if not (group and plan and plan.barrier) or plan.barrier.followers:
+            return
+        if len(plan.claims) > plan.needed or len(member.unit.members) <= plan.needed:
+            return
+        with suppress(PluginError):
+            if not isinstance(status := self.status_of(group, member.pod), GangStatus):
+                return
+            if spare := [each for each in status.waiting if each.uid not in plan.claims]:
+                request = self.request(replace(status, waiting=spare, needed=1, domain=plan.domain))
+                with self._evaluator.view(request.weakest):
+                    self._cluster.lift(member.pod.uid)
+                    layout = self.placer(request).best()
+                for placed in layout.placed:
+                    self._planner.place(plan, placed)
+
+    def request(self, status: GangStatus) -> GangRequest:
+        """Members that are likely to come are planned first."""
+
+        def turn(pod: Pod) -> tuple[bool, bool, float, str]:
+            member = self._units.members.get(pod.uid)
+            attempted = bool(member and member.attempted)
+            return pod.uid not in self._ledger.claims, not attempted, pod.created, pod.key
+
+        group, value = status.group, status.domain and status.domain.value
+        members = sorted(status.waiting, key=turn)
+        return GangRequest(
+            group.key, group.hook.plugin, members, status.needed, status.gang.topology, value
+        )
+
+    def placer(self, request: GangRequest) -> GangPlacer:
+        return GangPlacer(self._cluster, self._profiles, self._ledger, self._clock, request)
+
+    def _assess(
+        self, group: PodGroup, status: GangStatus | Reject | None
+    ) -> Placement | Reject | Draft:
+        name = f"gang {group.key}"
+        if isinstance(status, Reject):
+            return replace(status, text=f"{name}: {status.text}")
+        if status is None or not status.needed:
+            return Placement(status.domain if status else None)
+        size, waiting = status.gang.size, len(status.waiting)
+        if waiting < status.needed:
+            text = f"{name} is waiting for members: {waiting} of {size} exist"
+            return Reject(text, unresolvable=True)
+        unit = self._units.gangs.get(group.key)
+        if unit and (why := unit.cooling_down(self._clock.now())):
+            return Reject(f"{name} is cooling down: {why}", unresolvable=True)
+        if _starting(unit):
+            return Reject(f"{name} is waiting for another run of it to start", unresolvable=True)
+        request = self.request(status)
+        with self._evaluator.view(request.weakest):
+            layout = self.placer(request).best()
+        if len(layout.placed) >= status.needed:
+            return Draft(status, layout)
+        fitting = size - status.needed + len(layout.placed)
+        where = f" in one {status.gang.topology}" if status.gang.topology else ""
+        text = f"{name}: {fitting} of {size} members fit{where}, and the next does not"
+        return Reject(f"{text}: {layout.obstacle}", detail=layout.detail)
+
+    def _start(self, draft: Draft) -> None:
+        status, layout = draft
+        plan = Plan(
+            Purpose.GANG,
+            expires=self._clock.now() + status.gang.timeout_seconds,
+            needed=status.needed,
+            gang=status.group.key,
+            domain=layout.domain,
+            barrier=Barrier(self._followers(layout.placed)),
+        )
+        self._planner.start(plan, layout.placed)
+
+    def _followers(self, placed: list[Pod]) -> set[str]:
+        """The members that fit in their places only because others are in theirs."""
+        asking = [
+            each
+            for each in placed
+            if each.spec.pod_affinity.near or any(rule.hard for rule in each.spec.spread)
+        ]
+        if not asking:
+            return set()
+        with self._evaluator.view(min(placed, key=lambda each: each.priority)):
+            for each in placed:
+                self._cluster.lift(each.uid)
+            return {each.uid for each in asking if not self._evaluator.fits_where_placed(each)}
+
+    def _claimed_node(self, pod: Pod) -> str:
+        claim = self._ledger.claims.get(pod.uid)
+        return claim.pod.node_name if claim else ""
+
+
+def _starting(unit: Unit | None) -> Plan | None:
+    return unit.plan if unit and unit.plan and unit.plan.barrier else None

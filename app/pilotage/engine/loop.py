@@ -1,0 +1,114 @@
+"""The one loop under `serve`, `simulate` and `pilotage.testing`.
+
+Events come in through `events.py`. `step` does all that is due, and `next_due` says when there will
+be more. A server calls `run`, which steps in real time. A simulation moves its own clock.
+"""
+
+import asyncio
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import structlog
+
+from pilotage.engine.parts import Parts
+from pilotage.engine.queue.searches import Wanted
+from pilotage.engine.runtime.refresh import refreshers
+from pilotage.engine.tasks import Tasks
+from pilotage.framework import PodPreempted
+
+TICK_SECONDS = 0.1
+# In real time, a step pauses after this much work, for four times as long.
+SLICE_SECONDS = 0.002
+# A rule may depend on the time of day, and nothing announces that.
+REVIEW_ALL_SECONDS = 5.0
+SWEEP_SECONDS = 60.0
+
+log = structlog.get_logger()
+
+
+class Loop:
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._clock = parts, parts.clock
+        self._refreshers = refreshers(parts.profiles, parts.clock)
+        self._background = Tasks()
+
+    async def refresh(self) -> None:
+        """Have each plugin fetch its outside data once."""
+        await asyncio.gather(*(each.refresh() for each in self._refreshers))
+
+    async def step(self, *, in_slices: bool = False) -> None:
+        """End what has expired. A replica that leads also judges the waiting pods again."""
+        parts, resumed = self._parts, perf_counter()
+        self._expire()
+        if not parts.lead.held():
+            return
+        parts.recovery.catch_up()
+        wanted: list[Wanted] = []
+        for _ in parts.waker.review(wanted):
+            if in_slices and (busy := perf_counter() - resumed) > SLICE_SECONDS:
+                await asyncio.sleep(4 * busy)
+                if not parts.lead.held():
+                    return
+                resumed = perf_counter()
+        parts.recalls.review(wanted)
+        parts.broken_gangs.review()
+        await parts.searches.run(wanted)
+
+    async def catch_up(self, patience: float) -> None:
+        """For a clock that stands still: `step`, and wait for the patches and evictions too."""
+        await self.step()
+        await self._parts.tasks.finish(patience)
+
+    @property
+    def next_due(self) -> float:
+        """When `step` will have something to do, if no event comes first."""
+        parts = self._parts
+        waiting = parts.waker, parts.recalls, parts.broken_gangs
+        return min(each.next_due() for each in (parts.ledger, parts.planner, parts.units, *waiting))
+
+    def inherit(self) -> None:
+        """Take on the pods that were unschedulable before this engine started."""
+        parts = self._parts
+        members = parts.units.members.values()
+        parts.waker.inherit([each for each in members if parts.profiles.serves(each.pod)])
+
+    def run(self) -> None:
+        """Step in real time until `stop`, and keep plugins' data and listeners going."""
+        parts, start = self._parts, self._background.start
+        parts.listeners.start(self._background)
+        parts.evictions.observers.append(lambda pod: parts.listeners.tell(PodPreempted(pod)))
+        for each in self._refreshers:
+            start(each.keep_fresh())
+        start(_every(TICK_SECONDS, lambda: self.step(in_slices=True)))
+        # A long review must not delay a time-out.
+        start(_every(1, self._expire))
+        start(_every(REVIEW_ALL_SECONDS, self._clock.changed_outside))
+        start(_every(SWEEP_SECONDS, self.sweep))
+
+    def sweep(self) -> None:
+        """Drop the indexes and the memories that have gone unused."""
+        self._parts.cluster.sweep()
+        self._parts.groups.expire(self._clock.now())
+
+    async def stop(self) -> None:
+        await self._background.finish(0)
+
+    def _expire(self) -> None:
+        parts, now = self._parts, self._clock.now()
+        parts.planner.expire(now)
+        parts.ledger.expire(now)
+        parts.binder.confirm_overdue(now)
+        parts.units.expire(now)
+        parts.leaving.expire(now)
+        parts.uncached.expire(now)
+
+
+async def _every(seconds: float, work: Callable[[], Any]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            if asyncio.iscoroutine(result := work()):
+                await result
+        except Exception:  # One bad round must not end the time-outs and wake-ups for good.
+            log.exception("background work failed")

@@ -1,0 +1,116 @@
+"""Building the engine's parts, from the lowest layer up."""
+
+from collections.abc import Callable
+
+from pilotage.cluster import Cluster
+from pilotage.engine.binding import Binder
+from pilotage.engine.clock import Clock
+from pilotage.engine.gangs.barrier import Barriers
+from pilotage.engine.gangs.gangs import Gangs
+from pilotage.engine.gangs.membership import PodGroups
+from pilotage.engine.gangs.remainders import Remainders
+from pilotage.engine.history import History
+from pilotage.engine.lead import Lead
+from pilotage.engine.ledger import Ledger
+from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.planner import Planner
+from pilotage.engine.preemption.broken_gangs import BrokenGangs
+from pilotage.engine.preemption.evictions import Evictions
+from pilotage.engine.preemption.preemption import Preemption
+from pilotage.engine.preemption.saved_plans import SavedPlans
+from pilotage.engine.preemption.verb import PreemptVerb
+from pilotage.engine.queue.patches import Patches
+from pilotage.engine.queue.recalls import Recalls
+from pilotage.engine.queue.searches import Searches
+from pilotage.engine.queue.waking import Waker
+from pilotage.engine.recovery import Recovery
+from pilotage.engine.reserve import Reserver
+from pilotage.engine.runtime.listeners import Listeners
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.tasks import Tasks
+from pilotage.engine.uncached import UncachedNodes
+from pilotage.engine.units import Units
+from pilotage.framework import Api
+from pilotage.framework.policy import Policy
+
+
+class Parts:
+    """Each part is handed only what it uses.
+
+    With `wakes`, waiting pods are sent patches. Without `holds_room`, no claim is made unasked.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        cluster: Cluster,
+        api: Api,
+        seed: int | None,
+        now: Callable[[], float],
+        *,
+        wakes: bool,
+        holds_room: bool,
+    ) -> None:
+        self.cluster, self.lead, self.uncached = cluster, Lead(), UncachedNodes()
+        self.clock = clock = Clock(now)
+        # What is done to pods, and what follows a bind, which no decision depends on.
+        self.tasks = tasks = Tasks()
+        self.after_binds = Tasks()
+        self.history = history = History()
+        self.profiles = profiles = Profiles(policy, cluster, api, clock)
+        self.listeners = Listeners(profiles.hooks("on_event"))
+
+        self.ledger = ledger = Ledger(cluster, clock)
+        self.groups = groups = PodGroups(profiles, clock)
+        self.units = units = Units(cluster, clock, ledger, groups)
+        self.evaluator = evaluator = Evaluator(cluster, profiles, ledger, units, seed)
+        self.planner = planner = Planner(cluster, clock, ledger, units, evaluator, tasks)
+
+        basics = cluster, profiles, clock, ledger
+        self.gangs = gangs = Gangs(*basics, groups, units, evaluator, planner)
+        self.barriers = Barriers(api, units, planner, gangs)
+        self.remainders = Remainders(profiles, clock, ledger, groups, units, planner, gangs)
+
+        self.preemption = preemption = Preemption(*basics, groups, units, evaluator, planner, gangs)
+        self.leaving = preemption.leaving
+        self.preempt_verb = PreemptVerb(cluster, clock, planner, gangs, preemption)
+        self.saved_plans = saved = SavedPlans(
+            cluster, api, clock, units, evaluator, planner, self.leaving
+        )
+        self.evictions = evictions = Evictions(
+            profiles, api, clock, self.lead, units, planner, preemption, saved, history, tasks
+        )
+        self.broken_gangs = BrokenGangs(profiles, clock, ledger, groups, planner, gangs, evictions)
+
+        patches = Patches(api, clock, history) if wakes else None
+        self.searches = Searches(clock)
+        self.waker = Waker(
+            cluster, clock, units, evaluator, planner, gangs, evictions, patches, tasks
+        )
+        self.recalls = Recalls(clock, ledger, units, self.preempt_verb, evictions, patches, tasks)
+
+        self.reserver = Reserver(
+            *basics, self.uncached, evaluator, planner, gangs, self.remainders, self.after_binds
+        )
+        self.binder = Binder(
+            cluster,
+            profiles,
+            api,
+            clock,
+            ledger,
+            units,
+            self.reserver,
+            self.barriers,
+            self.after_binds,
+        )
+        self.recovery = Recovery(
+            cluster,
+            profiles,
+            ledger,
+            units,
+            evaluator,
+            planner,
+            saved,
+            self.remainders,
+            enabled=holds_room,
+        )

@@ -1,0 +1,148 @@
+"""Filtering and scoring a pod against the cluster as it stands for that pod, claims included."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from pilotage.cluster import Cluster, NodeInfo, Nodes
+from pilotage.cluster.arrays import extremes
+from pilotage.engine.ledger import Ledger, State
+from pilotage.engine.plan import Domain
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.runtime.results import Ranked, Scores, Verdicts
+from pilotage.engine.units import Units
+from pilotage.framework import Rejection
+from pilotage.model import Pod
+
+
+@dataclass(slots=True)
+class Choice:
+    """`placed` is the pod on the best node. Nothing is scored where there was no need."""
+
+    verdicts: Verdicts
+    scores: Scores | None = None
+    position: int = -1
+    placed: Pod | None = None
+
+    def best(self, count: int) -> list[Ranked]:
+        """The chosen node, and then the best of the others."""
+        if not self.scores:
+            return []
+        chosen = int(np.count_nonzero(self.verdicts.fits[: self.position]))
+        return self.scores.best(count, first=chosen)
+
+
+class Evaluator:
+    """Answers where a pod fits and where it is best placed. It never claims anything."""
+
+    def __init__(
+        self, cluster: Cluster, profiles: Profiles, ledger: Ledger, units: Units, seed: int | None
+    ) -> None:
+        self.random = random.Random(seed)  # noqa: S311 - it breaks ties
+        self._cluster, self._profiles, self._ledger, self._units = cluster, profiles, ledger, units
+
+    @contextmanager
+    def view(self, pod: Pod) -> Iterator[None]:
+        """A trial without the pod itself, and without the soft claims that it outranks."""
+        with self._cluster.trial():
+            self._cluster.lift(pod.uid)
+            for uid, claim in self._ledger.soft.items():
+                if claim.pod.spec.priority < pod.spec.priority and not self.same_gang(pod, uid):
+                    self._cluster.lift(uid)
+            yield
+
+    def same_gang(self, pod: Pod, uid: str) -> bool:
+        """Pending members never take room from each other, whatever their priorities."""
+        gang = self._units.gang_of(pod.uid)
+        return bool(gang) and gang == self._units.gang_of(uid)
+
+    def filter(
+        self, pod: Pod, nodes: Nodes, domain: Domain | None = None, *, exhaustive: bool = False
+    ) -> Verdicts:
+        """Call it inside a `view`."""
+        verdicts = self._profiles.of(pod).filter(pod, nodes, exhaustive=exhaustive)
+        if domain:
+            outside = ~nodes.pick(self._cluster.label(domain.key).among([domain.value]))
+            rejection = Rejection(
+                outside,
+                f"node(s) were outside the gang's {domain.key}",
+                detail=lambda _: f"the gang is in {domain.key}={domain.value}",
+                unresolvable=True,
+            )
+            verdicts.add(domain.plugin, rejection)
+        return verdicts
+
+    def fits(self, pod: Pod, node: NodeInfo, *, recheck: bool = False) -> bool:
+        """Call it inside a `view`. With `recheck`, only the filters that /bind runs again count."""
+        nodes = self._cluster.only(node)
+        return not self._profiles.of(pod).filter(pod, nodes, recheck=recheck).found
+
+    def fits_where_placed(self, placed: Pod, *, recheck: bool = False) -> bool:
+        """Whether a pod would still be let onto the node that it names. Call it inside a `view`."""
+        with self._cluster.trial():
+            self._cluster.lift(placed.uid)
+            node = self._cluster.nodes.get(placed.node_name)
+            return node is not None and self.fits(placed, node, recheck=recheck)
+
+    def assign(self, pod: Pod, node: NodeInfo) -> Pod:
+        return self._profiles.of(pod).assign(pod, node)
+
+    def choose(
+        self,
+        pod: Pod,
+        nodes: Nodes,
+        domain: Domain | None = None,
+        *,
+        prefer: str = "",
+        pick: bool = True,
+        exhaustive: bool = False,
+    ) -> Choice:
+        """Filter the nodes, and `pick` the best or the one to `prefer`. Nothing is claimed."""
+        pipeline = self._profiles.of(pod)
+        with self.view(pod):
+            verdicts = self.filter(pod, nodes, domain, exhaustive=exhaustive)
+            if not verdicts.feasible:
+                return Choice(verdicts)
+            with self._cluster.trial():
+                if self._lift_nominated():
+                    # A nominated pod may never come, so the pod must fit without it as well.
+                    for plugin, each in pipeline.filter(pod, nodes).found:
+                        each.mask = each.mask & verdicts.fits
+                        verdicts.add(plugin, each)
+                if not (pick and verdicts.feasible):
+                    return Choice(verdicts)
+                scores = pipeline.score(pod, nodes.where(verdicts.fits))
+            preferred = self._cluster.nodes.get(prefer)
+            best = np.flatnonzero(scores.nodes.rows == preferred.row) if preferred else ()
+            if not len(best):
+                best = (scores.total == extremes(scores.total)[1]).nonzero()[0]
+            position = int(verdicts.fits.nonzero()[0][best[self.random.randrange(len(best))]])
+            return Choice(verdicts, scores, position, pipeline.assign(pod, nodes[position]))
+
+    def choose_among(self, pod: Pod, feasible: Nodes) -> NodeInfo:
+        """The first of the best. Call it inside a `view`."""
+        return feasible[int(self._profiles.of(pod).score(pod, feasible).total.argmax())]
+
+    def depends_on_other_nodes(self, pod: Pod, verdicts: Verdicts) -> bool:
+        """Whether a rejection may end when pods leave other nodes than the rejected one."""
+        plugins = self._profiles.of(pod).plugins
+        reasons = (plugins.get(name) for name, each in verdicts.found if not each.unresolvable)
+        return any(plugin and plugin.recheck != "node" for plugin in reasons)
+
+    def score(self, pod: Pod, nodes: Nodes) -> Scores:
+        with self.view(pod):
+            self._lift_nominated()
+            return self._profiles.of(pod).score(pod, nodes)
+
+    def _lift_nominated(self) -> bool:
+        nominated = [
+            uid
+            for uid, claim in self._ledger.soft.items()
+            if claim.state is State.NOMINATED and uid in self._cluster.placed
+        ]
+        for uid in nominated:
+            self._cluster.lift(uid)
+        return bool(nominated)

@@ -1,0 +1,240 @@
+"""Starting, changing and cancelling plans. Every claim is made here."""
+
+import asyncio
+import math
+from collections.abc import Coroutine, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from pilotage.cluster import Cluster
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.ledger import Claim, End, Ledger, State
+from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.plan import Plan
+from pilotage.engine.tasks import Tasks
+from pilotage.engine.units import Member, Units
+from pilotage.model import Pod
+
+# How long a plan waits for its victims to start leaving, and for its pods once they have left.
+PATIENCE_SECONDS = 15.0
+
+_SUPERSEDED = "a newer plan has replaced it"
+
+
+class Planner:
+    """`plans` are those that have not ended, oldest first."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        clock: Clock,
+        ledger: Ledger,
+        units: Units,
+        evaluator: Evaluator,
+        tasks: Tasks,
+    ) -> None:
+        self.plans: dict[Plan, None] = {}
+        self._cluster, self._clock, self._ledger = cluster, clock, ledger
+        self._units, self._evaluator, self._tasks = units, evaluator, tasks
+
+    def start(
+        self, plan: Plan, placed: Sequence[Pod], victims: Iterable[Pod] = (), displace: bool = True
+    ) -> None:
+        """Hold room for these pods, in place of their earlier plans.
+
+        With `displace`, claims of lower priority end where there is no room for both.
+        """
+        unit = self._units.gangs.get(plan.gang)
+        earlier = [
+            unit.plan if unit else None,
+            *(self._units.members[each.uid].plan for each in placed),
+        ]
+        for each in filter(None, earlier):
+            self.cancel(each, _SUPERSEDED)
+        # A victim that is not bound yet loses its claim, and nothing is evicted. That may cancel
+        # its gang's other claims, so all are looked up first.
+        for victim, claim in [(each, self._ledger.claims.get(each.uid)) for each in victims]:
+            if claim and not claim.sent:
+                self._ledger.release(claim, why=f"{placed[0].key} has a higher priority")
+            else:
+                plan.victims[victim.uid] = victim
+        self.plans[plan] = None
+        if unit:
+            unit.plan = plan
+        for pod in placed:
+            self.join(plan, self._ledger.make(pod, plan.state))
+        for pod in placed if displace else ():
+            self._displace_lower(pod)
+
+    def cancel(self, plan: Plan, why: str, *, cool_down: bool = False) -> None:
+        """Stop its task and release its room. With `cool_down`, a gang waits before it retries."""
+        if plan.ended:
+            return
+        plan.ended = True
+        del self.plans[plan]
+        if (unit := self._units.gangs.get(plan.gang)) and unit.plan is plan:
+            unit.plan = None
+            if cool_down and plan.barrier:
+                unit.back_off(why, self._clock.now())
+        if plan.task and not plan.task.done() and plan.task is not asyncio.current_task():
+            plan.task.cancel()
+        for claim in list(plan.claims.values()):
+            self._detach(plan, claim.pod.uid)
+            text = f"gang {plan.gang} was released: {why}" if plan.gang else why
+            self._ledger.release(claim, why=text)
+        self._clock.changed()
+
+    def run(self, plan: Plan, work: Coroutine[Any, Any, object]) -> None:
+        plan.task = self._tasks.start(work)
+
+    def join(self, plan: Plan, claim: Claim) -> None:
+        """Make a member's claim part of a plan, so that it ends if the plan does."""
+        member = self._units.members[claim.pod.uid]
+        if member.plan is not plan:
+            member.plan, plan.claims[claim.pod.uid] = plan, claim
+            claim.on_end.append(partial(self._claim_ended, plan))
+
+    def place(self, plan: Plan, placed: Pod) -> None:
+        """Hold this place for a pod as part of the plan, in place of any that it had."""
+        self._detach(plan, placed.uid)
+        self.join(plan, self._ledger.make(placed, plan.state))
+        self._displace_lower(placed)
+
+    def swap(self, plan: Plan, first: Pod, second: Pod) -> None:
+        """Give two of its pods each other's places."""
+        for placed in (first, second):
+            self._detach(plan, placed.uid)
+            self.join(plan, self._ledger.make(placed, plan.state))
+
+    def reserve(self, member: Member, placed: Pod, expires: float) -> Claim:
+        """Make a firm claim for a pod that goes to its node now."""
+        plan, member.rejected = member.plan, None
+        planned = self._detach(plan, placed.uid) if plan else None
+        claim = self._ledger.make(placed, State.RESERVED, expires)
+        if plan and plan.barrier:
+            self.join(plan, claim)
+        elif plan and planned:
+            plan.needed -= 1
+            # If it went elsewhere, some of the victims may no longer be needed.
+            if not plan.claims or (plan.victims and planned.pod.node_name != placed.node_name):
+                self.cancel(plan, f"{placed.key} has found a node")
+        self._displace_lower(placed)
+        return claim
+
+    def begin_attempt(self, member: Member) -> None:
+        """kube-scheduler has given up the pod's last attempt. A plan's room stays."""
+        if not member.plan and (claim := self._ledger.claims.get(member.pod.uid)):
+            self._ledger.release(claim, End.REPLACED)
+
+    def open(self, plan: Plan) -> None:
+        """Let a gang's members be bound. Those that have yet to come keep their places."""
+        barrier, unit = plan.barrier, self._units.gangs[plan.gang]
+        assert barrier
+        plan.barrier, plan.needed, unit.plan, unit.cool_down = None, 0, None, None
+        for uid in [uid for uid, claim in plan.claims.items() if not claim.state.soft]:
+            self._detach(plan, uid)
+        if not plan.claims:
+            self.cancel(plan, "the gang has started")
+        self._clock.changed()
+        barrier.opened.set()
+
+    def release_unsent(self, why: str) -> None:
+        for claim in [each for each in self._ledger.claims.values() if not each.sent]:
+            self._ledger.release(claim, why=why)
+
+    def under_way(self, plan: Plan) -> bool:
+        """Whether a pod that the plan waits for has been told to go, and is still there."""
+        present = filter(None, map(self._cluster.placed.get, plan.victims))
+        return bool(plan.awaited) or any(plan.evicting or each.terminating for each in present)
+
+    def still_fits(self, plan: Plan) -> bool:
+        """Whether all of its pods would fit in their places, once those that leave are gone."""
+        members = plan.placed
+        if not members:
+            return not plan.ended
+        with self._evaluator.view(min(members, key=lambda each: each.priority)):
+            for each in plan.leaving:
+                self._cluster.lift(each.uid)
+            for member in members:
+                self._cluster.place(member)
+            return all(map(self._evaluator.fits_where_placed, members))
+
+    def named_victims(self, but: Plan | None = None) -> set[str]:
+        """The UIDs of the pods that someone has been told to remove."""
+        return {uid for plan in self.plans if plan is not but for uid in plan.named}
+
+    def is_victim(self, uid: str) -> bool:
+        return any(uid in plan.named for plan in self.plans)
+
+    def note_gone(self, uid: str) -> None:
+        """A pod has left its node."""
+        for plan in self.plans:
+            if plan.victims.pop(uid, None) or plan.awaited.pop(uid, None):
+                plan.named.discard(uid)
+                plan.expires = self._clock.now() + PATIENCE_SECONDS
+
+    def note_foreign_bind(self, pod: Pod) -> None:
+        """Someone else has put a pod on a node. Plans that it leaves no room for are void."""
+        self._release_crowded(pod, math.inf, f"{pod.key} has taken its place")
+
+    def expire(self, now: float) -> None:
+        named = self.named_victims()
+        for plan in list(self.plans):
+            if self.under_way(plan):
+                plan.expires = min(now + PATIENCE_SECONDS, plan.limit)
+            awaited = filter(None, map(self._cluster.placed.get, plan.awaited))
+            if any(not each.terminating and each.uid not in named for each in awaited):
+                self.cancel(plan, "a pod that was to leave is staying")
+            elif plan.expires <= now and plan.barrier:
+                why = f"only {len(plan.barrier.arrived)} of {plan.needed} members arrived in time"
+                self.cancel(plan, why, cool_down=True)
+            elif plan.expires <= now:
+                self.cancel(plan, "its room was not taken in time")
+
+    def next_due(self) -> float:
+        return min((plan.expires for plan in self.plans), default=math.inf)
+
+    def _detach(self, plan: Plan, uid: str) -> Claim | None:
+        if claim := plan.claims.pop(uid, None):
+            self._units.members[uid].plan = None
+            if plan.barrier:
+                plan.barrier.arrived.discard(uid)
+        return claim
+
+    def _claim_ended(self, plan: Plan, claim: Claim) -> None:
+        if plan.claims.get(claim.pod.uid) is not claim:
+            return
+        self._detach(plan, claim.pod.uid)
+        if plan.barrier:
+            plan.barrier.followers.discard(claim.pod.uid)
+        if len(plan.claims) < max(plan.needed, 1):
+            why = f"member {claim.pod.name}: {claim.why}"
+            self.cancel(plan, why, cool_down=claim.end is End.FAILED)
+
+    def _displace_lower(self, placed: Pod) -> None:
+        self._release_crowded(placed, placed.priority, f"{placed.key} has a higher priority")
+
+    def _release_crowded(self, newcomer: Pod, below: float, why: str) -> None:
+        """Release the soft claims `below` a priority that no longer fit on the newcomer's node."""
+        soft = self._ledger.soft
+        if not soft or (node := self._cluster.nodes.get(newcomer.node_name)) is None:
+            return
+        claims = [soft[uid] for uid in node.by_uid if uid in soft]
+        plans = filter(None, (self._units.members[each.pod.uid].plan for each in claims))
+        leaving = {each.uid for plan in plans for each in plan.leaving}
+        leaving.update(each.uid for each in node.pods if each.terminating)
+        for claim in sorted(claims, key=lambda each: each.pod.priority):
+            pod = claim.pod
+            outranked = pod.priority < below and not self._evaluator.same_gang(newcomer, pod.uid)
+            if outranked and not claim.end and not self._has_room(pod, leaving):
+                self._ledger.release(claim, why=why)
+
+    def _has_room(self, placed: Pod, leaving: Iterable[str]) -> bool:
+        try:
+            with self._evaluator.view(placed):
+                for uid in leaving:
+                    self._cluster.lift(uid)
+                return self._evaluator.fits_where_placed(placed, recheck=True)
+        except PluginError:
+            return False

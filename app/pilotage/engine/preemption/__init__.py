@@ -1,0 +1,1 @@
+"""Who must leave so that a pod or gang fits, and having them leave."""

@@ -1,0 +1,147 @@
+"""Preempting for a pod or its whole gang: whether to, and turning a proposal into a plan."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pilotage.cluster import Cluster, Nodes
+from pilotage.engine.clock import Clock
+from pilotage.engine.gangs.gangs import Gangs, Placement
+from pilotage.engine.gangs.membership import PodGroups, job_of
+from pilotage.engine.gangs.status import GangStatus
+from pilotage.engine.ledger import Ledger
+from pilotage.engine.pacing import rest_until
+from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.plan import Domain, Plan, Purpose
+from pilotage.engine.planner import PATIENCE_SECONDS, Planner
+from pilotage.engine.preemption.costs import VictimCost
+from pilotage.engine.preemption.leaving import Leaving
+from pilotage.engine.preemption.proposals import Proposals, Victims
+from pilotage.engine.preemption.rules import LowerPriority, by_priority
+from pilotage.engine.preemption.search import Proposal, Search
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.units import Member, Refusal, Units
+from pilotage.framework import Reject
+from pilotage.model import Pod
+
+_NO_VICTIMS = Reject("no victims would let the gang start")
+
+
+class Preemption:
+    def __init__(
+        self,
+        cluster: Cluster,
+        profiles: Profiles,
+        clock: Clock,
+        ledger: Ledger,
+        groups: PodGroups,
+        units: Units,
+        evaluator: Evaluator,
+        planner: Planner,
+        gangs: Gangs,
+    ) -> None:
+        self.leaving = Leaving(cluster, clock, planner)
+        self._cluster, self._clock, self._groups, self._units = cluster, clock, groups, units
+        self._evaluator, self._planner, self._gangs = evaluator, planner, gangs
+        self._priorities = cluster.tally(by_priority)
+        self._rules = {
+            False: LowerPriority(cluster, profiles, ledger, groups),
+            True: LowerPriority(cluster, profiles, ledger, groups, self.leaving.is_refused),
+        }
+
+    def plan_of(self, pod: Pod) -> Plan | None:
+        """The plan that makes room for this pod, or for its gang."""
+        member = self._units.members.get(pod.uid)
+        plans = (member.plan, member.unit.plan) if member else ()
+        return next((each for each in plans if each and each.purpose is Purpose.PREEMPTION), None)
+
+    def scope(self, pod: Pod) -> GangStatus | Placement | None:
+        """Whether to preempt for a whole gang, for the pod alone, or not at all.
+
+        Replacements start singly. But victims are worth it only if the gang is whole afterwards.
+        """
+        if not pod.spec.may_preempt:
+            return None
+        if (group := self._groups.named_by(pod)) is None:
+            return Placement()
+        status, unit = self._gangs.status_of(group, pod), self._units.gangs.get(group.key)
+        if isinstance(status, Reject) or (unit and unit.plan and unit.plan.barrier):
+            return None
+        if status is None:
+            return Placement()
+        if len(status.waiting) < _to_place(status):
+            return None
+        if not status.needed and status.missing < 2:
+            return Placement(status.domain)
+        return None if unit and unit.cooling_down(self._clock.now()) else status
+
+    def propose(
+        self, pod: Pod, *, among: Nodes | None = None, evicting: bool = False
+    ) -> Proposal | None:
+        """The cheapest way to make room, `among` these nodes or anywhere. Nothing changes."""
+        scope = self.scope(pod)
+        if scope is None or not any(each < pod.priority for each in self._priorities.keys):
+            return None
+        nodes = self._cluster.all_nodes() if among is None else among
+        if isinstance(scope, Placement):
+            with self._searching(pod, pod, evicting) as proposals:
+                return proposals.for_pod(pod, self._within(scope.domain, nodes))
+        request = self._gangs.request(scope)._replace(needed=_to_place(scope))
+        with self._searching(pod, request.weakest, evicting) as proposals:
+            return proposals.for_gang(self._gangs.placer(request), request.needed, nodes)
+
+    def vet(
+        self, pod: Pod, candidates: Mapping[str, Victims], domain: Domain | None
+    ) -> Proposal | None:
+        """The cheapest of kube-scheduler's candidates that would do. Nothing changes."""
+        nodes = self._within(domain, self._cluster.all_nodes())
+        with self._searching(pod, pod, evicting=False) as proposals:
+            return proposals.among_candidates(pod, nodes, candidates)
+
+    def find(
+        self, member: Member, *, among: Nodes | None = None, evicting: bool = False
+    ) -> Proposal | None:
+        """As `propose`, but the members of a gang share a search that found nothing."""
+        pod, refusals, asked = member.pod, member.unit.refusals, "evict" if evicting else "preempt"
+        if (last := refusals.get(asked)) and last.stands(pod.uid, job_of(pod), self._clock):
+            return None
+        started, proposal = self._clock.now(), self.propose(pod, among=among, evicting=evicting)
+        refusals.pop(asked, None)
+        if not proposal and member.unit.gang and isinstance(scope := self.scope(pod), GangStatus):
+            until = rest_until(started, self._clock.now())
+            refusals[asked] = Refusal(_NO_VICTIMS, pod.uid, scope.jobs, self._clock.epoch, until)
+        return proposal
+
+    def start(self, member: Member, proposal: Proposal) -> Plan:
+        """Hold the room while the victims leave."""
+        together = member.unit.gang and isinstance(self.scope(member.pod), GangStatus)
+        plan = Plan(
+            Purpose.PREEMPTION,
+            expires=self._clock.now() + PATIENCE_SECONDS,
+            needed=len(proposal.placed),
+            gang=member.unit.gang if together else "",
+            awaited={each.uid: each for each in proposal.awaited},
+            limit=self.leaving.gone_by([*proposal.victims, *proposal.awaited]),
+        )
+        self._planner.start(plan, proposal.placed, proposal.victims)
+        self.leaving.note_victims(plan)
+        return plan
+
+    def cost_for(self, pod: Pod) -> VictimCost:
+        unrecorded, now = self.leaving.unrecorded(self.plan_of(pod)), self._clock.now()
+        return VictimCost(self._cluster, self._groups, self._gangs.status_of, unrecorded, now)
+
+    @contextmanager
+    def _searching(self, pod: Pod, viewer: Pod, evicting: bool) -> Iterator[Proposals]:
+        cluster, rule, cost = self._cluster, self._rules[evicting], self.cost_for(pod)
+        search = Search(cluster, self._evaluator, self._clock, rule, cost, evicting=evicting)
+        with self._evaluator.view(viewer):
+            yield Proposals(cluster, self._evaluator, search, self.leaving.pods(self.plan_of(pod)))
+
+    def _within(self, domain: Domain | None, nodes: Nodes) -> Nodes:
+        if domain is None:
+            return nodes
+        return nodes.where(nodes.pick(self._cluster.label(domain.key).among([domain.value])))
+
+
+def _to_place(status: GangStatus) -> int:
+    return status.needed or status.missing

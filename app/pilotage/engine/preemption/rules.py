@@ -1,0 +1,76 @@
+"""Who may be made to leave. The search is given one of these rules, and knows no other."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from pilotage.cluster import Cluster, Nodes
+from pilotage.engine.gangs.membership import PodGroups
+from pilotage.engine.ledger import Ledger
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.framework import SKIP
+from pilotage.model import Pod
+
+
+class Rule(Protocol):
+    def promising(self, pod: Pod, nodes: Nodes) -> Nodes:
+        """The nodes that have pods which may go, those likely to be cheapest first."""
+
+    def may_go(self, pod: Pod, victim: Pod) -> bool:
+        """A quick test of one victim."""
+
+    def allows(self, pod: Pod, victims: Sequence[Pod], going: Sequence[Pod]) -> bool:
+        """Whether victims that each `may_go` may all go, on top of those that are `going`."""
+
+
+def by_priority(pod: Pod) -> list[tuple[int, int]]:
+    return [(pod.spec.priority, 1)]
+
+
+class LowerPriority:
+    """Preemption's rule: pods of lower priority may go, unless a plugin `protects` them.
+
+    A pod never takes a member of its own gang, nor one that is `barred`.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        profiles: Profiles,
+        ledger: Ledger,
+        groups: PodGroups,
+        barred: Callable[[Pod], bool] = lambda _: False,
+    ) -> None:
+        self._profiles, self._ledger, self._groups, self._barred = profiles, ledger, groups, barred
+        self._priorities = cluster.tally(by_priority)
+
+    def promising(self, pod: Pod, nodes: Nodes) -> Nodes:
+        lowest = np.full(len(nodes), pod.priority)
+        for priority in sorted(
+            (p for p in self._priorities.keys if p < pod.priority), reverse=True
+        ):
+            lowest[nodes.pick(self._priorities.column(priority)) > 0] = priority
+        hopeful = np.flatnonzero(lowest < pod.priority)
+        return nodes.at(hopeful[np.argsort(lowest[hopeful], kind="stable")])
+
+    def may_go(self, pod: Pod, victim: Pod) -> bool:
+        # A search has lifted the pods that are leaving, so one that still terminates is stuck.
+        if victim.spec.priority >= pod.spec.priority or victim.terminating or self._barred(victim):
+            return False
+        group = self._groups.by_member.get(pod.uid)
+        return not (group and victim.uid in group.members)
+
+    def allows(self, pod: Pod, victims: Sequence[Pod], going: Sequence[Pod]) -> bool:
+        own = {victim.uid for victim in victims}
+        for hook in self._profiles.of(pod).hooks("protects"):
+            others = list({each.uid: each for each in going if each.uid not in own}.values())
+            for victim in filter(self._is_bound, victims):
+                if (protected := hook(pod, victim, others)) is not SKIP and protected:
+                    return False
+                others.append(victim)
+        return True
+
+    def _is_bound(self, pod: Pod) -> bool:
+        claim = self._ledger.claims.get(pod.uid)
+        return claim is None or claim.sent

@@ -1,0 +1,201 @@
+"""The pods that /filter rejected: waking them, steering them, or having room made for them.
+
+kube-scheduler cannot know when our reasons end, and would leave such a pod for five minutes.
+"""
+
+import math
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import numpy as np
+
+from pilotage.cluster import Cluster, Nodes
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.gangs.gangs import Gangs
+from pilotage.engine.placement.evaluator import Choice, Evaluator
+from pilotage.engine.placement.shapes import shape_of
+from pilotage.engine.plan import Plan, Purpose
+from pilotage.engine.planner import Planner
+from pilotage.engine.preemption.evictions import Evictions
+from pilotage.engine.queue.patches import Patches
+from pilotage.engine.queue.searches import Wanted
+from pilotage.engine.tasks import Tasks
+from pilotage.engine.units import OUTDATED, Member, Rejected, Units
+from pilotage.framework import ApiError, Reject
+from pilotage.model import Pod
+
+# Let kube-scheduler write its own verdict first, which would undo ours. It may also preempt.
+SETTLE_SECONDS = 0.1
+PREEMPT_AFTER_SECONDS = 0.5
+RETRY_SECONDS = 5.0
+STEERED_SECONDS = 15.0
+MAX_STEERS = 10
+# kube-scheduler comes back to every pod within five minutes, unless the pod is gone.
+FORGET_SECONDS = 900.0
+
+
+class Waker:
+    """Without `patches` there is no scheduler to wake, and no room is held for a steered pod."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        clock: Clock,
+        units: Units,
+        evaluator: Evaluator,
+        planner: Planner,
+        gangs: Gangs,
+        evictions: Evictions,
+        patches: Patches | None,
+        tasks: Tasks,
+    ) -> None:
+        self._cluster, self._clock, self._units, self._evaluator = cluster, clock, units, evaluator
+        self._planner, self._gangs, self._evictions = planner, gangs, evictions
+        self._patches, self._tasks = patches, tasks
+
+    def inherit(self, members: list[Member]) -> None:
+        """Take on pods that wait already. An earlier Pilotage may have been about to wake them."""
+        everywhere, now = self._cluster.all_nodes().rows, self._clock.now()
+        for member in members:
+            if member.pod.failure and not (member.pod.spec.gates or member.rejected):
+                member.rejected = Rejected(everywhere, now, inherited=True)
+
+    def note_rejection(self, member: Member, pod: Pod, offered: Nodes) -> None:
+        now = self._clock.now()
+        last = member.rejected = member.rejected or Rejected(offered.rows, now)
+        if now > last.time + FORGET_SECONDS / 4:
+            last.steers, last.tried = 0, set()
+        if node := self._cluster.nodes.get(pod.nominated_node):
+            # It is offered alone first, and the full list follows within the same attempt.
+            just_offered = node.row in last.offered and now < last.due < math.inf
+            if node.row in offered.rows or just_offered:
+                last.tried.discard(node.name)
+            else:
+                last.tried.add(node.name)
+        last.offered, last.inherited, last.wants_victims = offered.rows, False, False
+        last.hot_loop |= "expected at least one victim pod" in pod.failure
+        last.time, last.due, last.judged = now, now + SETTLE_SECONDS, OUTDATED
+
+    def can_go_without_victims(self, member: Member) -> bool:
+        """Whether a pod that was just rejected is about to be woken or steered. Nothing changes."""
+        last, pod = member.rejected, member.pod
+        if not last or last.inherited or self._clock.now() > last.time + RETRY_SECONDS:
+            return False
+        if member.plan and member.plan.barrier:
+            return True
+        placement = self._gangs.preview(pod)
+        if isinstance(placement, Reject):
+            return False
+        choice = self._evaluator.choose(pod, self._reach(last), placement.domain, pick=False)
+        return bool(choice.verdicts.feasible)
+
+    def review(self, wanted: list[Wanted]) -> Iterator[None]:
+        """Judge again, one pod a step, each for which something has changed.
+
+        Pods that fit nowhere and could have victims evicted are added to `wanted`.
+        """
+        rejected = [each for each in self._units.members.values() if each.rejected]
+        # By shape, the epoch in which a lone pod was found to fit on no node at all.
+        hopeless: dict[Hashable, int] = {}
+        for member in sorted(rejected, key=lambda each: -each.pod.spec.priority):
+            last, now = member.rejected, self._clock.now()
+            if last is None or last.time + FORGET_SECONDS < now:
+                member.rejected = None
+            elif last.due <= now:
+                if last.judged != self._clock.epoch:
+                    self._review(member, last, hopeless)
+                    yield
+                if self._search_due(member, last) <= now:
+                    search = partial(self._search, member, last)
+                    wanted.append(Wanted(last.searched, member.pod.priority, search))
+
+    def next_due(self) -> float:
+        due, epoch = math.inf, self._clock.epoch
+        for member in self._units.members.values():
+            if last := member.rejected:
+                due = min(due, last.due if last.judged != epoch else self._search_due(member, last))
+        return due
+
+    def _search_due(self, member: Member, last: Rejected) -> float:
+        if not last.wants_victims:
+            return math.inf
+        return max(last.due, last.time + PREEMPT_AFTER_SECONDS, member.evict_after)
+
+    def _review(self, member: Member, last: Rejected, hopeless: dict[Hashable, int]) -> None:
+        """Like pods share a no. After a change outside the cluster, a rule may tell them apart."""
+        clock, plain = self._clock, not (member.unit.gang or member.plan or last.tried)
+        shape = shape_of(member.pod) if plain and last.steers < MAX_STEERS else None
+        shared = shape and last.judged >= clock.outside_epoch and hopeless.get(shape) == clock.epoch
+        try:
+            choice = None if shared else self._choose(member, self._reach(last))
+        except PluginError:
+            last.due = clock.now() + RETRY_SECONDS
+            return
+        last.judged, last.wants_victims = clock.epoch, False
+        if choice and choice.placed:
+            self._send_for(member, last, choice, choice.placed)
+        elif (plan := member.plan) and plan.barrier:
+            why = f"member {member.pod.name} was offered no node that fits"
+            self._planner.cancel(plan, why, cool_down=True)
+        else:
+            hopeless[shape] = clock.epoch
+            last.wants_victims = not last.inherited and self._evictions.could_help(member)
+
+    def _search(self, member: Member, last: Rejected) -> None:
+        if member.rejected is last and last.judged != self._clock.epoch:
+            self._review(member, last, {})
+        if member.rejected is last and last.wants_victims:
+            last.wants_victims, last.searched = False, self._clock.now()
+            self._evictions.start(member, partial(self._worth_clearing, member.pod, last))
+
+    def _send_for(self, member: Member, last: Rejected, choice: Choice, placed: Pod) -> None:
+        """Once is enough: the pod is left alone until it is rejected again."""
+        last.due = math.inf
+        if self._patches is None:
+            return
+        plan, verdicts = member.plan, choice.verdicts
+        on_offer = np.isin(verdicts.nodes.rows, last.offered)
+        # A planned member should get its own node, and any other pod may have any that fits.
+        if on_offer[choice.position] if plan and plan.barrier else (on_offer & verdicts.fits).any():
+            self._tasks.start(self._patch(self._patches, member, last, ""))
+            return
+        last.steers += 1
+        until = self._clock.now() + STEERED_SECONDS
+        if plan and plan.barrier:
+            self._planner.place(plan, placed)
+        elif plan and plan.claims[placed.uid].pod.node_name == placed.node_name:
+            plan.expires = max(plan.expires, until)
+        else:
+            self._planner.start(Plan(Purpose.NOMINATION, until), [placed])
+        self._tasks.start(self._patch(self._patches, member, last, placed.node_name))
+
+    def _reach(self, last: Rejected) -> Nodes:
+        """The nodes that the pod can still be brought to."""
+        if last.steers >= MAX_STEERS:
+            return self._offered(last)
+        nodes = self._cluster.all_nodes()
+        return nodes.where(~nodes.pick(self._cluster.named(last.tried))) if last.tried else nodes
+
+    def _worth_clearing(self, pod: Pod, last: Rejected) -> Nodes:
+        """Where kube-scheduler has reasons that we do not know, only its offers are sure."""
+        return self._offered(last) if last.tried or pod.spec.resource_claims else self._reach(last)
+
+    def _offered(self, last: Rejected) -> Nodes:
+        nodes = self._cluster.all_nodes()
+        return nodes.where(np.isin(nodes.rows, last.offered))
+
+    def _choose(self, member: Member, nodes: Nodes) -> Choice:
+        if member.unit.gang:
+            return self._gangs.choose(member, member.pod, nodes)
+        held = member.plan.claims[member.pod.uid].pod.node_name if member.plan else ""
+        return self._evaluator.choose(member.pod, nodes, prefer=held)
+
+    async def _patch(self, patches: Patches, member: Member, last: Rejected, node: str) -> None:
+        try:
+            await (patches.steer(member.pod, node) if node else patches.wake(member.pod))
+        except ApiError as error:
+            if error.status == 404:
+                self._units.forget(member.pod.uid)
+            else:
+                last.due, last.judged = self._clock.now() + RETRY_SECONDS, OUTDATED

@@ -1,0 +1,1 @@
+"""Running plugins: their pipelines, their deadlines and their background work."""

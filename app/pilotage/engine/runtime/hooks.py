@@ -1,0 +1,132 @@
+"""Calling one method of one plugin, so that its mistakes stay its own."""
+
+import asyncio
+import inspect
+import types
+from collections import Counter
+from collections.abc import Awaitable, Callable, Generator
+from time import perf_counter
+from typing import Any
+
+import structlog
+
+from pilotage.engine.errors import PluginError
+from pilotage.engine.runtime.watchdog import Overrun, watchdog
+from pilotage.framework import SKIP
+from pilotage.framework.profile import Enabled
+from pilotage.framework.registry import describe
+
+# A plugin that may be skipped, and overruns this often in a row, is rested instead of being
+# allowed to stall every decision.
+OVERRUNS_BEFORE_REST = 3
+REST_SECONDS = 30.0
+
+log = structlog.get_logger()
+
+
+class NonsenseError(Exception):
+    """A plugin returned something that its extension point cannot use."""
+
+
+class Hook:
+    """A call returns `SKIP` if the plugin fails and has `onError: skip`, and raises if not.
+
+    While it is `blocked`, every call fails for that reason.
+    """
+
+    def __init__(self, enabled: Enabled, name: str, function: Callable[..., Any]) -> None:
+        self.plugin = enabled.name
+        self.name = name
+        self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.timeout = enabled.timeout_seconds
+        self.seconds = 0.0
+        self.calls = 0
+        self.failures: Counter[str] = Counter()
+        self.blocked = ""
+        self._skip = enabled.skip_on_error
+        self._overruns = 0
+        self._rests_until = 0.0
+
+    def __call__(self, *args: Any) -> Any:
+        if self._overruns and perf_counter() < self._rests_until:
+            return SKIP
+        if self.blocked:
+            if self._skip:
+                return SKIP
+            raise PluginError(self.plugin, "refresh", self.blocked)
+        self.calls += 1
+        try:
+            return self._timed(self.function, args)
+        except (Exception, Overrun, SystemExit) as error:
+            return self._failed(error)
+
+    def quietly(self, *args: Any) -> Any:
+        """For calls that belong to no attempt. A failure is logged and counted all the same."""
+        try:
+            return self(*args)
+        except PluginError:
+            return SKIP
+
+    async def wait(self, seconds: float | None, *args: Any) -> Any:
+        """Call a method that may be async. `seconds` limits its waiting, not its computing."""
+        result = self(*args)
+        if not inspect.isawaitable(result):
+            return result
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._stepped(result)
+        except (Exception, Overrun, SystemExit) as error:
+            return self._failed(error)
+
+    @types.coroutine
+    def _stepped(self, awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:
+        """Await it, with a deadline on each stretch between two of its own awaits."""
+        steps: Any = awaitable.__await__()
+        resume, value = steps.send, None
+        while True:
+            try:
+                waiting_for = self._timed(resume, (value,))
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, value = steps.send, (yield waiting_for)
+            except BaseException as thrown:
+                resume, value = steps.throw, thrown
+
+    def _timed(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        outer, start = watchdog.deadline, perf_counter()
+        if watchdog.asleep:
+            watchdog.wake()
+        try:
+            try:
+                watchdog.deadline = start + self.timeout
+                result = function(*args)
+            finally:
+                deadline, watchdog.deadline = watchdog.deadline, outer
+        finally:
+            watchdog.deadline = outer  # Again, in case the signal came just before the first.
+            end = perf_counter()
+            self.seconds += end - start
+        if end > deadline:
+            raise Overrun
+        self._overruns = 0
+        return result
+
+    def _failed(self, error: BaseException) -> Any:
+        if isinstance(error, Overrun):
+            cause, problem = "deadline", f"it ran past its deadline of {self.timeout:g} s"
+            self._overruns += 1
+            if self._skip and self._overruns >= OVERRUNS_BEFORE_REST:
+                self._rests_until = perf_counter() + REST_SECONDS
+        elif isinstance(error, NonsenseError):
+            cause, problem = "result", str(error)
+        else:
+            cause, problem = "exception", describe(error)
+        self.failures[cause] += 1
+        log.error(
+            "plugin failed", plugin=self.plugin, hook=self.name, error=problem, skipped=self._skip
+        )
+        if self._skip:
+            return SKIP
+        raise PluginError(self.plugin, self.name, problem) from error

@@ -1,0 +1,60 @@
+"""Letting plugins fetch their outside data.
+
+A rule must not be applied without its data. So until a plugin's `refresh` has succeeded once, a
+failed one counts as a failure of each of its methods that take part in a decision.
+"""
+
+import asyncio
+
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.runtime.hooks import Hook
+from pilotage.engine.runtime.pipeline import Pipeline
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.framework import SKIP
+
+REFRESH_SECONDS = 60.0
+# The longest pause between two tries, while none has succeeded.
+RETRY_SECONDS = 5.0
+
+_DECIDING = frozenset(
+    {"pre_filter", "filter", "filter_nodes", "pre_score", "score", "score_nodes"}
+    | {"assign", "reserve", "permit", "pre_bind", "bind", "gang", "protects", "post_filter"}
+)
+
+
+class Refresher:
+    """Calls one plugin's `refresh`."""
+
+    def __init__(self, pipeline: Pipeline, hook: Hook, clock: Clock) -> None:
+        self._hook, self._clock, self._plugin = hook, clock, pipeline.plugins[hook.plugin]
+        self._deciding = [
+            each
+            for each in pipeline.all_hooks.values()
+            if each.plugin == hook.plugin and each.name in _DECIDING
+        ]
+        self._has_data = False
+
+    async def refresh(self) -> None:
+        try:
+            failed = await self._hook.wait(REFRESH_SECONDS) is SKIP
+            problem = "it has no data yet" if failed else ""
+        except PluginError:
+            # The log has the cause. Its text may change, and would then make kube-scheduler retry.
+            problem = "it has no data yet, and the log says why"
+        if not self._has_data:
+            self._has_data = not problem
+            for hook in self._deciding:
+                hook.blocked = problem
+            self._clock.changed_outside()
+
+    async def keep_fresh(self) -> None:
+        while True:
+            seconds = max(self._plugin.refresh_seconds, 0.01)
+            await asyncio.sleep(seconds if self._has_data else min(seconds, RETRY_SECONDS))
+            await self.refresh()
+
+
+def refreshers(profiles: Profiles, clock: Clock) -> list[Refresher]:
+    lines = profiles.pipelines.values()
+    return [Refresher(line, hook, clock) for line in lines for hook in line.hooks("refresh")]

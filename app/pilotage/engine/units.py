@@ -1,0 +1,244 @@
+"""Units: the one record of each pod or gang that waits for nodes."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from pilotage.cluster import Cluster, Ints
+from pilotage.engine.clock import Clock
+from pilotage.engine.ledger import Ledger
+from pilotage.engine.plan import Plan
+from pilotage.framework import Reject
+from pilotage.model import Pod
+
+# How long a pod is kept that a call has named and the watch has not shown. A member of a gang
+# counts towards its size meanwhile, and so gets less.
+UNOBSERVED_SECONDS = 900.0
+UNOBSERVED_MEMBER_SECONDS = 120.0
+MAX_UNOBSERVED = 20_000
+# A gang whose plan failed waits this long, and twice as long after each further failure.
+FIRST_COOL_DOWN_SECONDS = 3.0
+LONGEST_COOL_DOWN_SECONDS = 60.0
+# The epoch of a verdict that has to be worked out again.
+OUTDATED = -1
+
+
+@dataclass(eq=False, slots=True)
+class Rejected:
+    """/filter kept none of the nodes that were `offered`, which are rows of the cache.
+
+    The pod is judged again from `due` on, whenever the epoch has moved past `judged`.
+    """
+
+    offered: Ints
+    time: float
+    due: float = 0
+    judged: int = OUTDATED
+    steers: int = 0
+    # The nodes that it was steered to, and that kube-scheduler then did not offer.
+    tried: set[str] = field(default_factory=set)
+    # It was rejected before Pilotage started, perhaps by kube-scheduler itself.
+    inherited: bool = False
+    # kube-scheduler 1.34 looks for victims on the nodes that we reject, finds that it needs none,
+    # and lists those nodes in the pod's condition in random order. Each new order wakes the pod.
+    # Reporting the nodes as unresolvable ends that loop.
+    hot_loop: bool = False
+    # It fits nowhere, and waits for its turn to search for victims.
+    wants_victims: bool = False
+    searched: float = -math.inf
+
+
+@dataclass(eq=False, slots=True)
+class Member:
+    """One pending pod of a unit. `plan` is the plan that holds room for it."""
+
+    unit: "Unit"
+    pod: Pod
+    # The pod as /filter last got it, for the /bind that has only its UID.
+    attempted: Pod | None = None
+    # Fails that bind, because /prioritize has no way to report a failure.
+    error: str = ""
+    rejected: Rejected | None = None
+    plan: Plan | None = None
+    # No `post_filter` is run for it before then. It is infinite while one runs.
+    evict_after: float = 0
+    forget_at: float = math.inf
+
+
+@dataclass(eq=False, slots=True)
+class Declined:
+    """/preempt kept none of the `nodes` at `time`. That was last `checked` in the epoch `judged`.
+
+    `half_sent` is the node of a recall that failed, and may have left a nomination behind.
+    """
+
+    member: Member
+    nodes: list[str]
+    time: float
+    checked: float
+    judged: int
+    half_sent: str = ""
+
+
+class Refusal(NamedTuple):
+    """A gang's last no, kept so that not every member pays for a layout of the whole gang.
+
+    It was worked out for the member `author`, and holds for the pods of the same `jobs`.
+    """
+
+    reject: Reject
+    author: str
+    jobs: Collection[str]
+    epoch: int
+    until: float
+
+    def stands(self, uid: str, job: str, clock: Clock) -> bool:
+        """Other members get it `until` then, whatever changes. Its author always gets the truth."""
+        current = self.epoch == clock.epoch or (uid != self.author and clock.now() < self.until)
+        return current and job in self.jobs
+
+
+class CoolDown(NamedTuple):
+    """It is kept once it is `over`, so that the next one can be longer."""
+
+    why: str
+    seconds: float
+    until: float
+    over: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Unit:
+    """A lone pod, or the pending members of a gang. `gang` is the gang's `namespace/name`.
+
+    `plan` is for the members together. One that is placed singly has a plan of its own.
+    """
+
+    gang: str = ""
+    members: dict[str, Member] = field(default_factory=dict)
+    plan: Plan | None = None
+    # By what was asked: a place, victims for kube-scheduler, or victims to evict.
+    refusals: dict[str, Refusal] = field(default_factory=dict)
+    cool_down: CoolDown | None = None
+    declined: Declined | None = None
+    recalls: int = 0
+    recall_after: float = 0
+
+    def cooling_down(self, now: float) -> str:
+        """Why the gang may not be planned again yet, if it may not."""
+        return self.cool_down.why if self.cool_down and self.cool_down.until > now else ""
+
+    def back_off(self, why: str, now: float) -> None:
+        """Keep a gang that cannot start from holding its room all the time."""
+        last = self.cool_down.seconds * 2 if self.cool_down else FIRST_COOL_DOWN_SECONDS
+        seconds = min(last, LONGEST_COOL_DOWN_SECONDS)
+        self.cool_down = CoolDown(why, seconds, now + seconds)
+
+
+class Membership(Protocol):
+    """What units need of the record of who is in which gang."""
+
+    def add(self, pod: Pod) -> str:
+        """Count the pod towards the gang that it names, and give that gang's key."""
+
+    def remove(self, uid: str) -> None: ...
+
+
+class Units:
+    """`members` has every unit's members by UID, and `gangs` the gangs' units by key."""
+
+    def __init__(
+        self, cluster: Cluster, clock: Clock, ledger: Ledger, membership: Membership
+    ) -> None:
+        self.members: dict[str, Member] = {}
+        self.gangs: dict[str, Unit] = {}
+        self._cluster, self._clock = cluster, clock
+        self._ledger, self._membership = ledger, membership
+        self._unobserved: dict[str, Member] = {}
+
+    def gang_of(self, uid: str) -> str:
+        member = self.members.get(uid)
+        return member.unit.gang if member else ""
+
+    def is_settled(self, pod: Pod) -> bool:
+        """Whether the watch has shown that a pod which a call names needs no node any more."""
+        cached = self._cluster.pods.get(pod.key)
+        return cached is not None and cached.uid == pod.uid and not cached.pending
+
+    def observe(self, pod: Pod, gang: str) -> Member:
+        """Record a pending pod that the watch has shown."""
+        member = self._file(pod, gang)
+        member.forget_at = math.inf
+        self._unobserved.pop(pod.uid, None)
+        return member
+
+    def track(self, pod: Pod) -> Member:
+        """Record a pod that a call names, unless it `is_settled`. The watch may be behind."""
+        cached = self._cluster.pods.get(pod.key)
+        if cached and cached.uid == pod.uid:
+            return self._file(cached, self.gang_of(pod.uid) or self._membership.add(pod))
+        before, gang = self.members.get(pod.uid), self._membership.add(pod)
+        if gang and not (before and before.pod == pod):
+            self._clock.changed()
+        member = self._unobserved[pod.uid] = self._file(pod, gang)
+        seconds = UNOBSERVED_MEMBER_SECONDS if gang else UNOBSERVED_SECONDS
+        member.forget_at = self._clock.now() + seconds
+        if len(self._unobserved) > MAX_UNOBSERVED:
+            self.forget(next(iter(self._unobserved)))
+        return member
+
+    def forget(self, uid: str, node_name: str = "") -> None:
+        """End a pod's wait, with its claim and its plan. It is bound to `node_name`, or gone."""
+        self._ledger.settle(uid, node_name)
+        if member := self.members.get(uid):
+            self._leave_unit(member)
+            if not node_name:
+                self._membership.remove(uid)
+            if member.unit.gang:
+                self._clock.changed()
+
+    def end_waits(self) -> None:
+        """Leave the waking of all pods to whoever leads now."""
+        for member in self.members.values():
+            member.rejected = member.unit.declined = None
+
+    def expire(self, now: float) -> None:
+        for uid in [uid for uid, each in self._unobserved.items() if each.forget_at <= now]:
+            if uid not in self._ledger.claims:
+                self.forget(uid)
+        for unit in self.gangs.values():
+            if (last := unit.cool_down) and last.until <= now and not last.over:
+                unit.cool_down = last._replace(over=True)
+                self._clock.changed()
+
+    def next_due(self) -> float:
+        cool_downs = filter(None, (unit.cool_down for unit in self.gangs.values()))
+        return min((each.until for each in cool_downs if not each.over), default=math.inf)
+
+    def _file(self, pod: Pod, gang: str) -> Member:
+        member = self.members.get(pod.uid)
+        if member and member.unit.gang == gang:
+            member.pod = pod
+            return member
+        if member:  # It was moved to another gang, and what was planned for it no longer holds.
+            if member.plan and not member.plan.claims[pod.uid].sent:
+                self._ledger.settle(pod.uid, "")
+            self._leave_unit(member)
+        if (unit := self.gangs.get(gang)) is None:
+            unit = Unit(gang)
+            if gang:
+                self.gangs[gang] = unit
+        member = self.members[pod.uid] = unit.members[pod.uid] = Member(unit, pod)
+        return member
+
+    def _leave_unit(self, member: Member) -> None:
+        uid, unit = member.pod.uid, member.unit
+        del self.members[uid], unit.members[uid]
+        self._unobserved.pop(uid, None)
+        member.rejected = None
+        unit.refusals.clear()
+        if unit.declined and unit.declined.member is member:
+            unit.declined = None
+        if not unit.members:
+            self.gangs.pop(unit.gang, None)

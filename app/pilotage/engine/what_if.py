@@ -1,0 +1,60 @@
+"""Questions about a pod, answered by the code that would place it. Asking never makes a plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pilotage.cluster import NodeInfo, Nodes
+from pilotage.engine.parts import Parts
+from pilotage.engine.placement.evaluator import Choice
+from pilotage.engine.preemption.search import Proposal
+from pilotage.engine.runtime.results import Verdicts
+from pilotage.framework import Reject
+from pilotage.model import Pod
+
+__all__ = ["Choice", "WhatIf"]
+
+
+class WhatIf:
+    """Call the other methods inside `trial`, and do not await there."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._evaluator = parts, parts.evaluator
+
+    @contextmanager
+    def trial(self, pod: Pod) -> Iterator[None]:
+        """The cluster as it stands for this pod. Changes to the cache are undone afterwards."""
+        self._parts.recovery.catch_up()
+        with self._evaluator.view(pod):
+            yield
+
+    @contextmanager
+    def keeping_ties(self) -> Iterator[None]:
+        """Do not draw on the seeded ties, so that looking changes no later decision."""
+        ties = self._evaluator.random.getstate()
+        try:
+            yield
+        finally:
+            self._evaluator.random.setstate(ties)
+
+    def filter(self, pod: Pod, nodes: Nodes, *, exhaustive: bool = False) -> Verdicts:
+        """For the pod alone, whatever its gang. `exhaustive` finds every reason on every node."""
+        return self._evaluator.filter(pod, nodes, exhaustive=exhaustive)
+
+    def fits(self, pod: Pod, node: NodeInfo) -> bool:
+        return self._evaluator.fits(pod, node)
+
+    def choose(self, pod: Pod) -> Choice:
+        """Where the pod would go among all nodes, with its gang, and every reason against each."""
+        nodes, placement = self._parts.cluster.all_nodes(), self._parts.gangs.preview(pod)
+        if not isinstance(placement, Reject):
+            domain, node = placement
+            return self._evaluator.choose(pod, nodes, domain, prefer=node, exhaustive=True)
+        verdicts, group = self.filter(pod, nodes, exhaustive=True), self._parts.groups.named_by(pod)
+        verdicts.reject_all(group.hook.plugin if group else "", placement)
+        return Choice(verdicts)
+
+    def preemption(self, pod: Pod) -> Proposal | None:
+        """Who would leave for the pod, at the hands of kube-scheduler or else of a plugin."""
+        pipeline, propose = self._parts.profiles.of(pod), self._parts.preemption.propose
+        found = propose(pod) if pipeline.profile.preempts else None
+        return found or (propose(pod, evicting=True) if pipeline.hooks("post_filter") else None)

@@ -1,0 +1,1 @@
+"""Answers about a cluster that change nothing in it: `explain` and `diagnose`."""

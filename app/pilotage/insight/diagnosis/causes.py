@@ -1,0 +1,117 @@
+"""The findings about pending pods, one for each cause."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from pilotage.insight.diagnosis.entries import Entry, about, counted, some
+from pilotage.insight.diagnosis.pending import Group, Queue
+
+# A pod that fits is bound in seconds, and kube-scheduler retries any other within five minutes.
+PATIENCE_SECONDS = 300
+
+
+def pending_findings(queue: Queue, now: float) -> Iterator[Entry]:
+    """Gangs have findings of their own."""
+    blocked: defaultdict[str, list[Group]] = defaultdict(list)
+    scattered: defaultdict[str, list[Group]] = defaultdict(list)
+    for group in queue.groups:
+        if group.state == "blocked" and not group.gang:
+            blocked[group.cause].append(group)
+        if group.scatter:
+            scattered[group.scatter.resource].append(group)
+    for cause in sorted(blocked, key=lambda each: -_count(blocked[each])):
+        yield _blocked(cause, blocked[cause])
+    for resource, groups in scattered.items():
+        yield _scattered(resource, groups)
+    if overdue := [group for group in queue.groups if _is_overdue(group, now)]:
+        yield _overdue(overdue)
+    if gated := [group for group in queue.groups if group.state == "gated"]:
+        yield Entry(
+            f"{counted(_count(gated), 'pod is', 'pods are')} held by scheduling gates",
+            check="gated",
+            severity="info",
+            details=tuple(f"{_names(g)}: {', '.join(g.pod.spec.gates)}" for g in gated),
+            advice="No scheduler looks at a gated pod. Ask the controller that owns the gate.",
+        )
+    if rest := queue.unexamined:
+        yield Entry(
+            f"{counted(rest.count, 'more pod is', 'more pods are')} pending, and not examined",
+            check="unexamined",
+            details=(_names(rest),),
+            advice=f"Only {counted(len(queue.groups), 'kind')} of pod were explained, those of "
+            "the highest priority. `pilotage explain -n NAMESPACE` explains the others.",
+        )
+
+
+def fix_lines(group: Group) -> list[str]:
+    return [
+        f"{text} (opens {counted(len(nodes), 'node')}: {some(nodes)})"
+        for text, nodes in group.fixes
+    ]
+
+
+def _blocked(cause: str, groups: list[Group]) -> Entry:
+    details = []
+    for group in groups:
+        parts = (group.detail or group.message.rstrip("."), *group.notes)
+        details.append(f"{_names(group)}: {'; '.join(parts)}")
+        details += (f"Fix for {group.pod.key}: {line}" for line in fix_lines(group))
+    if any(group.fixes for group in groups):
+        advice = "Apply a fix: each was tried on one pod, and makes it fit."
+    elif all(group.obstacles > 1 for group in groups):
+        advice = "Several things stand in the way on every node: change them all, or add a node."
+    else:
+        advice = "Mend that cause: correct the pod, provide what it lacks, or make room for it."
+    return Entry(
+        f"{counted(_count(groups), 'pod fits', 'pods fit')} nowhere: {cause}",
+        check="pending",
+        severity="error",
+        details=tuple(details),
+        advice=f"{advice} `pilotage explain {groups[0].pod.key}` has every node's reasons.",
+    )
+
+
+def _scattered(resource: str, groups: list[Group]) -> Entry:
+    details = tuple(
+        f"{_names(group)}: needs {about(resource, group.pod.requests[resource])}; "
+        f"{about(resource, found.free)} is free on {counted(found.nodes, 'node')} that would "
+        f"take it, but at most {about(resource, found.largest)} on one"
+        for group in groups
+        if (found := group.scatter)
+    )
+    return Entry(
+        f"{counted(_count(groups), 'pod waits', 'pods wait')} only because the free {resource} "
+        "is fragmented",
+        check="fragmentation",
+        details=details,
+        advice="Move small pods together to make one gap. To keep gaps open, score by "
+        f"MostAllocated on {resource}, so that new pods fill the fuller nodes first.",
+    )
+
+
+def _is_overdue(group: Group, now: float) -> bool:
+    waited = now - group.pod.created if group.pod.created else 0
+    return group.state == "fits" and (bool(group.pod.failure) or waited > PATIENCE_SECONDS)
+
+
+def _overdue(groups: list[Group]) -> Entry:
+    details = []
+    for group in groups:
+        said = [f"its scheduler last said: {group.pod.failure}"] if group.pod.failure else []
+        parts = (f"would go to {group.node}", *group.notes, *said)
+        details.append(f"{_names(group)}: {'; '.join(parts)}")
+    return Entry(
+        f"{counted(_count(groups), 'pod fits, but is', 'pods fit, but are')} still pending",
+        check="overdue",
+        details=tuple(details),
+        advice="Each was judged alone, so there may not be room for all. Otherwise check that "
+        "their scheduler is running, and that it uses this policy.",
+    )
+
+
+def _count(groups: list[Group]) -> int:
+    return sum(group.count for group in groups)
+
+
+def _names(group: Group) -> str:
+    return some(group.keys, group.count)

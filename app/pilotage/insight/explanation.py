@@ -1,0 +1,86 @@
+"""Why a pod goes where it does, or nowhere."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from pilotage.cluster import NodeInfo
+from pilotage.engine.errors import PluginError
+from pilotage.engine.what_if import Choice
+from pilotage.framework import Rejection
+from pilotage.framework.registry import describe
+from pilotage.model import Json, Pod
+
+
+class Reason(NamedTuple):
+    plugin: str
+    text: str
+    detail: str
+
+
+class ProvenFix(NamedTuple):
+    text: str
+    nodes: list[str]
+
+
+def detail_of(rejection: Rejection, node: NodeInfo) -> str:
+    try:
+        return str(rejection.detail(node)) if rejection.detail else ""
+    except Exception as error:
+        return f"(the plugin could not say: {describe(error)})"
+
+
+@dataclass
+class Explanation:
+    """Read it inside `Explainer.explaining`: details are worked out only when asked for.
+
+    `notes` say what lies outside the verdict. `error` is set if a plugin failed.
+    """
+
+    pod: Pod
+    choice: Choice
+    fixes: list[ProvenFix] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: PluginError | None = None
+
+    @property
+    def chosen(self) -> str | None:
+        return self.choice.placed.node_name if self.choice.placed else None
+
+    def reasons(self, position: int) -> list[Reason]:
+        node = self.choice.verdicts.nodes[position]
+        return [
+            Reason(plugin, each.text, detail_of(each, node))
+            for plugin, each in self.choice.verdicts.found
+            if each.mask[position]
+        ]
+
+    def closest(self) -> int | None:
+        """The position of the rejected node with the least in the way."""
+        verdicts = self.choice.verdicts
+        if not verdicts.found or verdicts.fits.any():
+            return None
+        # An obstacle that pods leaving would end counts for a little less.
+        weights = (each.mask * (1.01 if each.unresolvable else 1) for _, each in verdicts.found)
+        return int(np.argmin(sum(weights)))
+
+    def as_json(self) -> Json:
+        verdicts, scores = self.choice.verdicts, self.choice.scores
+        nodes: Json = {
+            node.name: {"reasons": [reason._asdict() for reason in self.reasons(position)]}
+            for position, node in enumerate(verdicts.nodes)
+        }
+        for position in range(len(scores.nodes)) if scores else ():
+            name, total, by_plugin = scores.at(position)  # type: ignore[union-attr]
+            nodes[name] |= {"scores": by_plugin, "total": total}
+        closest = None if self.fixes else self.closest()
+        return {
+            "pod": self.pod.key,
+            "chosen": self.chosen,
+            "message": str(self.error or verdicts.message()),
+            "nodes": nodes,
+            "fixes": [fix._asdict() for fix in self.fixes],
+            "closest": None if closest is None else verdicts.nodes[closest].name,
+            "notes": self.notes,
+        }
