@@ -16,17 +16,9 @@ from pilotage.model.storage import (
     VOLUME_CLAIM,
     VolumeClaim,
 )
-from pilotage.model.volumes import Disk
+from pilotage.model.volumes import MIGRATED_DRIVERS, Disk
 from pilotage_plugins.shared.claims import find_claim
 
-# Built-in volume sources that a CSI driver serves: the source, its provisioner and the driver.
-_MIGRATED = (
-    ("awsElasticBlockStore", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
-    ("gcePersistentDisk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
-    ("azureDisk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
-    ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
-)
-_DRIVERS = {name: driver for *names, driver in _MIGRATED for name in names}
 _node_of = attrgetter("node_name")
 
 
@@ -103,15 +95,15 @@ class NodeVolumeLimits(Plugin):
                 return Attached(volume.driver, volume.handle)
             return _of_disk(volume.disk) if volume.disk else None
         if storage := self.cluster.objects(STORAGE_CLASS).get(claim.storage_class):
-            driver = _DRIVERS.get(storage.provisioner, storage.provisioner)
+            driver = MIGRATED_DRIVERS.get(storage.provisioner, storage.provisioner)
             return Attached(driver, f"to be made for {claim.key}")
         return None
 
 
 def _of_disk(disk: Disk) -> Attached | None:
-    if disk.source not in _DRIVERS:
+    if disk.source not in MIGRATED_DRIVERS:
         return None
     handle = disk.identity
     if disk.source == "awsElasticBlockStore":
         handle = handle.rpartition("/")[2]  # It may be written aws://ZONE/ID.
-    return Attached(_DRIVERS[disk.source], handle)
+    return Attached(MIGRATED_DRIVERS[disk.source], handle)

@@ -1,5 +1,6 @@
 """VolumeBinding."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 from pilotage.framework import (
     SKIP,
     Arguments,
+    Ints,
     Mask,
     NodeInfo,
     Nodes,
@@ -23,8 +25,8 @@ from pilotage.framework import (
 from pilotage.model import Kind, Object, format_amount
 from pilotage.model.frozen import FrozenMap
 from pilotage.model.storage import (
-    BIND_COMPLETED,
     CSI_DRIVER,
+    SELECTED_NODE,
     STORAGE_CAPACITY,
     STORAGE_CLASS,
     VOLUME,
@@ -37,7 +39,6 @@ from pilotage_plugins.shared.allocation import ShapePoint
 from pilotage_plugins.shared.claims import find_claim, not_found
 from pilotage_plugins.shared.volume_matching import VolumeMatcher
 
-SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _WRONG_NODE = "node(s) didn't match PersistentVolume's node affinity"
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 _NO_SPACE = "node(s) did not have enough free storage"
@@ -94,13 +95,19 @@ class VolumeBinding(Plugin):
         found = (find_claim(self.cluster, pod, use.name) for use in pod.claims)
         claims = _unstarted([claim for claim in found if claim and not claim.bound])
         volumes, columns = self._matcher.match(claims)
+        taken: Counter[str] = Counter()
         for claim, column in zip(claims, columns, strict=True):
-            volume = volumes[column[node.row]] if column[node.row] >= 0 else None
-            note = {BIND_COMPLETED: "yes"} if volume else {SELECTED_NODE: node.name}
-            noted = replace(claim, annotations=FrozenMap(claim.annotations | note))
-            yield VOLUME_CLAIM, replace(noted, volume_name=volume.name) if volume else noted
-            if volume:
-                yield VOLUME, replace(volume, claim_key=claim.key, phase="Bound")
+            if column[node.row] >= 0:
+                volume = replace(volumes[column[node.row]], claim_key=claim.key, phase="Bound")
+            elif made := self._matcher.from_metered_pool(claim, node, taken):
+                volume = made
+                taken[made.pool] += made.size
+            else:
+                chosen = FrozenMap(claim.annotations | {SELECTED_NODE: node.name})
+                yield VOLUME_CLAIM, replace(claim, annotations=chosen)
+                continue
+            yield VOLUME_CLAIM, claim.bound_to(volume)
+            yield VOLUME, volume
 
     def _waiting(self, claims: list[VolumeClaim], nodes: Nodes) -> Iterator[Rejection]:
         """A node is rejected for the first claim that it fails."""
@@ -115,8 +122,11 @@ class VolumeBinding(Plugin):
         unstarted = _unstarted(claims)
         for claim, column in zip(unstarted, self._matcher.match(unstarted)[1], strict=True):
             to_provision.append((claim, nodes.pick(column) < 0))
+        earlier: dict[str, Ints] = {}
         for claim, needed in to_provision:
-            allowed, roomy = self._matcher.provision(claim, nodes)
+            besides = earlier.get(claim.storage_class, np.zeros(len(nodes), np.int64))
+            allowed, roomy = self._matcher.provision(claim, nodes, besides)
+            earlier[claim.storage_class] = besides + needed * claim.size
             size = format_amount("storage", claim.size)
             wish = f"claim {claim.name} needs {size} of class {claim.storage_class}"
             yield _no(left & needed & ~allowed, _NO_VOLUME, f"{wish}, which has none here")

@@ -25,11 +25,11 @@ def storage_class(name, provisioner="kubernetes.io/no-provisioner", mode="WaitFo
     return manifest("storage.k8s.io/v1", "StorageClass", name, **body)
 
 
-def claim_spec(class_name):
-    resources = {"requests": {"storage": "1Gi"}}
+def claim_spec(class_name, size="1Gi", mode="ReadWriteOnce"):
+    resources = {"requests": {"storage": size}}
     return {
         "storageClassName": class_name,
-        "accessModes": ["ReadWriteOnce"],
+        "accessModes": [mode],
         "resources": resources,
     }
 
@@ -44,3 +44,8 @@ def local_volume(name, node_name, class_name="local"):
         "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
     }
     return manifest("v1", "PersistentVolume", name, spec=spec)
+
+
+def where(result):
+    """The node of each pod that `simulate` placed, by its name."""
+    return {key.partition("/")[2]: each["node"] for key, each in result["placed"].items()}

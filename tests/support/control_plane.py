@@ -1,7 +1,7 @@
 """A real etcd and kube-apiserver on loopback, and a small client for them.
 
-There is no kubelet and no controller manager: nodes are plain objects, and a test writes the
-status that a controller would.
+Nodes are plain objects, and a test writes the status that a controller would, unless it starts
+`controllers.start_controllers` and a `kubelet.Kubelet`.
 """
 
 import copy

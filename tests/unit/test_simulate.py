@@ -1,42 +1,18 @@
 """`pilotage simulate`, on snapshots."""
 
-import json
-
 import pytest
-from typer.testing import CliRunner
 
-from pilotage.cli.main import app
 from pilotage.model import BadInput
 from pilotage.simulator import plot, scheduler
 from pilotage.simulator.queue import Queue
 from pilotage.testing import node, pod
-from tests.support.applied import claim_spec, local_volume, owned, storage_class, workload
+from tests.support.applied import claim_spec, local_volume, owned, storage_class, where, workload
 from tests.support.binaries import ROOT
 from tests.support.gpus import ALLOCATED, hami_node, mib_by_device, share
 from tests.support.objects import budget, gang, manifest, priority_class
 from tests.support.serving import policy
 
 HIGH = priority_class("high", 1000)
-
-
-@pytest.fixture
-def simulate(tmp_path):
-    def run(cluster, applied=(), *flags, config=None, text=False, command="simulate"):
-        args = [command, *flags, *([] if text else ["-o", "json"])]
-        for flag, content in (("--snapshot", cluster), ("-f", applied), ("--config", config)):
-            if content:
-                path = tmp_path / f"{flag.strip('-')}.json"
-                path.write_text(json.dumps(content))
-                args += [flag, path]
-        result = CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result.stdout if text else json.loads(result.stdout)
-
-    return run
-
-
-def where(result):
-    return {key.partition("/")[2]: each["node"] for key, each in result["placed"].items()}
 
 
 def test_the_queue_goes_by_priority_then_arrival_with_the_clusters_pods_first(simulate):

@@ -1,5 +1,6 @@
 """`pilotage explain`."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +15,8 @@ from pilotage.files.objects import SUFFIXES
 from pilotage.insight.explainer import Explainer
 from pilotage.model import BadInput, Pod
 from pilotage.model.errors import did_you_mean
-from pilotage.simulator.manifests import Controllers, Manifests
+from pilotage.simulator.controllers import Controllers
+from pilotage.simulator.manifests import Manifests
 
 
 def explain(
@@ -56,6 +58,7 @@ def explain(
     results = []
     for number, each in enumerate(pods):
         with explainer.explaining(each) as explanation:
+            explanation.notes += source.contents.notes
             if output is options.Format.JSON:
                 results.append(explanation.as_json())
             else:
@@ -91,11 +94,13 @@ def _from_files(engine: Engine, files: list[Path], namespace: str) -> list[Pod]:
     pods = [explainer.stand_in(each) for each in controllers.bare_pods]
     for each in pods:
         engine.count_in(each)
-    for workload in manifests.workloads:
-        pods.append(explainer.stand_in(controllers.replica(workload, 0)))
+    controllers.adopt()
+    for workload in controllers.workloads:
+        numbers = controllers.numbers(workload)
+        pods.append(explainer.stand_in(controllers.replica(workload, next(numbers))))
         if engine.count_in(pods[-1]):
             # A gang is judged whole, so its other members have to exist.
-            for number in range(1, workload.replicas):
+            for number in islice(numbers, max(workload.replicas - 1, 0)):
                 fellow = explainer.stand_in(controllers.replica(workload, number))
                 engine.count_in(fellow)
     return pods

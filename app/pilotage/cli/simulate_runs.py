@@ -43,7 +43,7 @@ async def play_all(
     outcomes = {}
     for name, simulation in simulations.items():
         with _progress(f"Simulating {name}", simulation) as expect:
-            outcomes[name] = await play(scenario, simulation, expect)
+            outcomes[name] = await play(scenario, simulation, source.contents, expect)
     return outcomes
 
 

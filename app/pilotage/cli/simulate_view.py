@@ -39,8 +39,7 @@ def trace(outcomes: Mapping[str, Outcome], replay: bool, runs: int, rate: float)
     return Group(styled(f"{what}{seeds}", "bold"), "", _figures(outcomes), "", speed)
 
 
-def _story(details: Json) -> Iterator[RenderableType]:
-    placed, pending = details["placed"], details["pending"]
+def _changes(details: Json) -> Iterator[RenderableType]:
     if added := details.get("addedNodes"):
         yield from _section(
             f"Added {counted(len(added), 'node')}", "bold", [("", some_of(added, MAX_NAMES))]
@@ -49,6 +48,14 @@ def _story(details: Json) -> Iterator[RenderableType]:
         yield from _section(
             f"Drained {some_of(drain['nodes'], MAX_NAMES)}", "bold", list(_drain(drain))
         )
+    if removed := details.get("removed"):
+        title = f"Deleted {counted(len(removed), 'pod')} of the workloads that were applied"
+        yield from _section(title, "bold", [("", some_of(removed, MAX_NAMES))])
+
+
+def _story(details: Json) -> Iterator[RenderableType]:
+    placed, pending = details["placed"], details["pending"]
+    yield from _changes(details)
     if placed:
         by_node: dict[str, list[str]] = {}
         for key, each in placed.items():
@@ -67,28 +74,36 @@ def _story(details: Json) -> Iterator[RenderableType]:
     if fill := details.get("fill"):
         rows = [(name, f"room for {count:,}") for name, count in fill["replicas"].items()]
         yield from _section("Filled", "bold", [*rows, ("stopped by", "; ".join(fill["ranOut"]))])
-    if not (placed or pending):
+    if left_out := details.get("leftOut"):
+        rows = [(title, "only its controller knows its pods") for title in left_out]
+        yield from _section("Left out", "bold red", rows)
+    elif not (placed or pending):
         yield from _section("No pod needs a node.", "bold", [])
     if notes := details.get("notes"):
         yield from _section("Note", "bold", [("", note) for note in notes])
 
 
 def _drain(drain: Json) -> Iterator[tuple[str, str]]:
+    refused = drain["refused"]
     for key, label, why in (
         ("evicted", "evicted", ""),
         ("lost", "lost", " (no controller makes them again)"),
         ("staying", "staying", " (they belong to the node)"),
     ):
-        if drain[key]:
-            yield label, some_of(drain[key], MAX_NAMES) + why
+        if pods := [each for each in drain[key] if each not in refused]:
+            yield label, some_of(pods, MAX_NAMES) + why
     for budget in drain["budgets"]:
-        facts = (
-            f"allows {budget['allowed']} of the {counted(len(budget['pods']), 'eviction')} needed"
-        )
+        name, pods = f"disruption budget {budget['name']}", budget["pods"]
         if budget["blocks"]:
-            yield "BLOCKED", f"disruption budget {budget['name']} {facts}"
-        else:
-            yield "slowed", f"disruption budget {budget['name']} {facts} at a time"
+            kept = [each for each in pods if each in refused]
+            yield "BLOCKED", f"{name} keeps {some_of(kept, MAX_NAMES)}: {refused[kept[0]]}"
+        elif budget["slows"]:
+            yield (
+                "slowed",
+                f"{name} lets {counted(len(pods), 'pod')} go only as others become ready",
+            )
+    if refused:
+        yield "", f"What follows is as if the {counted(len(refused), 'blocked pod')} had gone too."
 
 
 def _section(title: str, style: str, rows: list[tuple[str, str]]) -> Iterator[RenderableType]:

@@ -20,7 +20,7 @@ from pilotage.framework import ApiError
 from pilotage.framework.policy import load_policy
 from pilotage.kube.listing import pages
 from pilotage.model import NODE, POD, BadInput, Json, Kind
-from pilotage.offline.admission import ADMISSION_KINDS
+from pilotage.offline.contents import Contents, record_of, standard_kinds
 from pilotage.offline.kinds import KindTable
 from pilotage.offline.redaction import redacted
 
@@ -49,9 +49,8 @@ def snapshot(
       pilotage explain --snapshot cluster.json
     """
     source = Source(kubeconfig, context, snapshot, demo)
-    # With the default policy's kinds as well, the snapshot serves to try other policies too.
-    needed = (kind for path in (None, config) for kind in empty_engine(load_policy(path)).kinds)
-    objects = _objects(source, list(dict.fromkeys((*needed, *ADMISSION_KINDS))))
+    kinds = dict.fromkeys((*standard_kinds(), *empty_engine(load_policy(config)).kinds))
+    objects = (_from_file if source.file else _from_cluster)(source, list(kinds))
     write = _write_json if output is options.Syntax.JSON else _write_yaml
     with _destination(file) as out, progress_bar("Saving the cluster", lambda: None) as advance:
         run(write(_counting(objects, advance), out))
@@ -78,13 +77,20 @@ async def _counting(objects: AsyncIterator[Json], advance: Advance) -> AsyncIter
         advance(1)
 
 
-async def _objects(source: Source, kinds: list[Kind[Any]]) -> AsyncIterator[Json]:
-    if source.file:
-        table = KindTable(kinds)
-        for raw in (each for path in files_of(source.file) for each in read_objects(path)):
-            if known := table.of(raw):
+async def _from_file(source: Source, kinds: list[Kind[Any]]) -> AsyncIterator[Json]:
+    table, contents = KindTable(kinds), Contents()
+    for path in files_of(source.file) if source.file else ():
+        for raw in read_objects(path):
+            contents.see(known := table.of(raw), raw)
+            if known:
                 yield redacted(known, raw)
-        return
+    # A copy knows no more than its source does about which kinds are whole.
+    if source.demo or contents.recorded:
+        yield record_of(kind for kind in kinds if source.demo or contents.holds(kind))
+
+
+async def _from_cluster(source: Source, kinds: list[Kind[Any]]) -> AsyncIterator[Json]:
+    forbidden = []
     for kind in kinds:
         try:
             async for page in pages(source.client, kind):
@@ -94,7 +100,9 @@ async def _objects(source: Source, kinds: list[Kind[Any]]) -> AsyncIterator[Json
             if error.status not in (403, 404) or kind in (NODE, POD):
                 raise
             if error.status == 403:
+                forbidden.append(kind)
                 log.warning(f"saving without {kind.plural}", error=str(error))
+    yield record_of(kind for kind in kinds if kind not in forbidden)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import time
 from collections.abc import Callable, Coroutine, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,6 +24,7 @@ from pilotage.kube.listing import Page
 from pilotage.kube.watcher import Watcher
 from pilotage.model import NODE, POD, BadInput, Kind
 from pilotage.offline.admission import ADMISSION_KINDS
+from pilotage.offline.contents import Contents
 from pilotage.offline.loader import DEMO, DEMO_POLICY, load_snapshot
 from pilotage.offline.memory import MemoryApi
 
@@ -50,10 +51,13 @@ def empty_engine(policy: Policy) -> Engine:
 
 @dataclass
 class Source:
+    """`contents` describes what `fill` has read."""
+
     kubeconfig: Path | None = None
     context: str | None = None
     snapshot: Path | None = None
     demo: bool = False
+    contents: Contents = field(default_factory=Contents, init=False)
 
     def __post_init__(self) -> None:
         live = "--kubeconfig" if self.kubeconfig else "--context" if self.context else ""
@@ -108,17 +112,26 @@ class Source:
         self, cluster: Cluster, kinds: Iterable[Kind[Any]], *, lenient: bool = False
     ) -> None:
         """With `lenient`, an object in a file that cannot be read is left out with a warning."""
+        kinds = list(kinds)
         if (path := self.file) is None:
             await self._list(cluster, kinds)
             return
         size = sum(each.stat().st_size for each in files_of(path) if each.is_file())
         with progress_bar("Reading the snapshot", lambda: size or None) as advance:
             options = {"on_error": _warn} if lenient else {}
-            load_snapshot(path, cluster, kinds, advance, **options)
+            self.contents = load_snapshot(path, cluster, kinds, advance, **options)
         if not cluster.nodes:
             log.warning(
                 f"{name_of(path)} has no nodes. `pilotage snapshot` saves all that is needed"
             )
+        if not self.demo and (lacking := self.contents.lacking(kinds, cluster)):
+            names = ", ".join(f"{kind.name} ({kind.plural})" for kind in lacking)
+            note = (
+                f"{name_of(path)} was saved without {names}, so the answer may be wrong. "
+                "`pilotage snapshot --config POLICY` saves all that a policy needs"
+            )
+            log.warning(note)
+            self.contents.notes.append(note)
 
     async def _list(self, cluster: Cluster, kinds: Iterable[Kind[Any]]) -> None:
         totals: dict[Kind[Any], int] = {}
@@ -127,6 +140,8 @@ class Source:
             def count(page: Page) -> None:
                 totals.setdefault(kind, len(page.items) + page.remaining)
                 advance(len(page.items))
+                for raw in page.items:
+                    self.contents.see(kind, raw)
 
             try:
                 await Watcher(self.client, cluster, kind, 0).relist(count)
@@ -134,11 +149,15 @@ class Source:
                 if error.status != 403 or kind in (NODE, POD):
                     raise
                 log.warning(f"judging without {kind.plural}", error=str(error))
+                self.contents.notes.append(
+                    f"{kind.plural} may not be listed, so the answer may be wrong"
+                )
 
         with progress_bar("Listing the cluster", lambda: sum(totals.values())) as advance:
             for failure in await asyncio.gather(*map(fetch, kinds), return_exceptions=True):
                 if failure:
                     raise failure
+        self.contents.notes.sort()
 
 
 def _warn(error: BadInput) -> None:

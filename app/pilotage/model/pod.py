@@ -25,7 +25,7 @@ class Pod(Object):
     """`failure` is the message of a false `PodScheduled` condition. Times are since the epoch.
 
     `started` is when the kubelet accepted the pod, and `running_since` when the last of its running
-    containers began.
+    containers began. `ready` is the `Ready` condition.
     """
 
     spec: PodSpec
@@ -39,6 +39,7 @@ class Pod(Object):
     failure: str
     preempted: bool
     running_since: float | None = None
+    ready: bool = False
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -80,15 +81,20 @@ _NODE_NAME, _ANNOTATIONS = map(Pod.__match_args__.index, ("node_name", "annotati
 
 
 def _build(meta: Meta, fields: Fields) -> Pod:
-    _, namespace, name, *_ = meta
+    key, namespace, name, uid, *_ = meta
     spec, status = fields.child("spec"), fields.child("status")
     failure, scheduled, preempted, infeasible = "", None, False, False
+    # A pod that a person wrote onto a node, and said no more of, stands for a healthy one.
+    phase = status.text("phase")
+    ready = (phase == "Running" and uid == key) if phase else bool(spec.text("nodeName"))
     for raw in status.items("conditions"):
         condition = raw.get("type") if isinstance(raw, dict) else None
         if condition == "PodScheduled" and raw.get("status") == "False":
             failure = str(raw.get("message") or raw.get("reason") or "")
         elif condition == "PodScheduled":
             scheduled = Fields(raw, "status.conditions").time("lastTransitionTime")
+        elif condition == "Ready":
+            ready = raw.get("status") in ("True", True)
         elif condition == "DisruptionTarget" and raw.get("status") == "True":
             preempted = raw.get("reason") == "PreemptionByScheduler"
         elif condition == "PodResizePending":
@@ -99,12 +105,13 @@ def _build(meta: Meta, fields: Fields) -> Pod:
         *parse_volumes(name, spec),
         sys.intern(spec.text("nodeName")),
         status.text("nominatedNodeName"),
-        sys.intern(status.text("phase", "Pending")),
+        sys.intern(phase or "Pending"),
         scheduled,
         status.time("startTime"),
         failure,
         preempted,
         _running_since(status),
+        ready,
     )
 
 

@@ -1,9 +1,9 @@
 """Claims, volumes, and the objects that say where storage can be had."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pilotage.model.fields import Fields
-from pilotage.model.frozen import FrozenMap
+from pilotage.model.frozen import EMPTY, FrozenMap
 from pilotage.model.meta import Kind, Meta, Object
 from pilotage.model.selectors import (
     NodeTerm,
@@ -13,9 +13,10 @@ from pilotage.model.selectors import (
     parse_node_terms,
     parse_selector,
 )
-from pilotage.model.volumes import DISK_PATHS, Disk, parse_disk
+from pilotage.model.volumes import DISK_PATHS, MIGRATED_DRIVERS, Disk, parse_disk
 
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _STORAGE = "storage.k8s.io/v1"
 
 
@@ -58,6 +59,10 @@ class VolumeClaim(_Storage):
     def bound(self) -> bool:
         return bool(self.volume_name) and BIND_COMPLETED in self.annotations
 
+    def bound_to(self, volume: "Volume") -> "VolumeClaim":
+        annotations = FrozenMap({**self.annotations, BIND_COMPLETED: "yes"})
+        return replace(self, annotations=annotations, volume_name=volume.name, phase="Bound")
+
 
 def _claim(meta: Meta, fields: Fields) -> VolumeClaim:
     spec = fields.child("spec")
@@ -81,7 +86,10 @@ VOLUME_CLAIM = Kind(
 
 @dataclass(frozen=True, slots=True)
 class Volume(_Storage):
-    """`claim_key` and `claim_uid` name the claim that the volume is kept for, if any."""
+    """`claim_key` and `claim_uid` name the claim that the volume is kept for, if any.
+
+    A volume that a simulation made names in `pool` the CSIStorageCapacity that it was taken from.
+    """
 
     size: int
     node_terms: NodeTerms | None
@@ -90,6 +98,8 @@ class Volume(_Storage):
     driver: str
     handle: str
     disk: Disk | None
+    deleted_with_claim: bool = False
+    pool: str = ""
 
 
 def _volume(meta: Meta, fields: Fields) -> Volume:
@@ -105,10 +115,14 @@ def _volume(meta: Meta, fields: Fields) -> Volume:
         csi.text("driver"),
         csi.text("volumeHandle"),
         parse_disk(spec),
+        spec.text("persistentVolumeReclaimPolicy") == "Delete",
     )
 
 
-_VOLUME_PATHS = ("capacity", "nodeAffinity", "claimRef", "csi.driver", "csi.volumeHandle")
+_VOLUME_PATHS = (
+    *("capacity", "nodeAffinity", "claimRef", "csi.driver", "csi.volumeHandle"),
+    "persistentVolumeReclaimPolicy",
+)
 VOLUME = Kind(
     "v1",
     "PersistentVolume",
@@ -124,6 +138,24 @@ class StorageClass(Object):
     provisioner: str
     waits_for_pod: bool
     topologies: NodeTerms | None
+
+    def new_volume(self, claim: VolumeClaim, terms: NodeTerms | None, pool: str = "") -> Volume:
+        """What the provisioner would make for the claim."""
+        name = f"pvc-{claim.namespace}.{claim.name}"
+        return replace(
+            VOLUME.parse({"metadata": {"name": name}}),
+            storage_class=self.name,
+            access_modes=claim.access_modes,
+            volume_mode=claim.volume_mode,
+            attributes_class=claim.attributes_class,
+            phase="Bound",
+            size=claim.size,
+            node_terms=terms,
+            claim_key=claim.key,
+            driver=MIGRATED_DRIVERS.get(self.provisioner, self.provisioner),
+            handle=name,
+            pool=pool,
+        )
 
 
 def _storage_class(meta: Meta, fields: Fields) -> StorageClass:
@@ -151,18 +183,24 @@ STORAGE_CLASS = Kind(
 
 @dataclass(frozen=True, slots=True)
 class CSINode(Object):
-    """`limits` is how many volumes each driver can attach to the node of the same name."""
+    """`limits` is how many volumes each driver can attach to the node of the same name.
+
+    `topology_keys` are the node labels by which each driver says where a volume can be used.
+    """
 
     limits: FrozenMap[int]
+    topology_keys: FrozenMap[tuple[str, ...]] = EMPTY
 
 
 def _csi_node(meta: Meta, fields: Fields) -> CSINode:
+    drivers = fields.child("spec").children("drivers")
     limits = {
         driver.text("name"): driver.child("allocatable").integer("count")
-        for driver in fields.child("spec").children("drivers")
+        for driver in drivers
         if "count" in driver.child("allocatable")
     }
-    return CSINode(*meta, FrozenMap(limits))
+    keys = {driver.text("name"): driver.texts("topologyKeys") for driver in drivers}
+    return CSINode(*meta, FrozenMap(limits), FrozenMap(keys))
 
 
 CSI_NODE = Kind(_STORAGE, "CSINode", "csinodes", _csi_node, ("spec.drivers",), namespaced=False)
@@ -185,17 +223,29 @@ CSI_DRIVER = Kind(
 
 @dataclass(frozen=True, slots=True)
 class StorageCapacity(Object):
-    """The largest volume that a class can provision for some nodes."""
+    """The largest volume that a class can provision for some nodes, and the space that is `free`.
+
+    kube-scheduler reads only `largest`. A simulation stands in for the provisioner too, and marks
+    the pool as `metered`: the volumes that it makes must then fit into `free` together.
+    """
 
     storage_class: str
     nodes: Selector
     largest: int | None
+    free: int | None = None
+    metered: bool = False
+
+    @property
+    def node_terms(self) -> NodeTerms | None:
+        """The node affinity of a volume that is made here."""
+        return (NodeTerm(self.nodes),) if self.nodes.requirements else None
 
 
 def _capacity(meta: Meta, fields: Fields) -> StorageCapacity:
     sizes = (fields.amount(key) for key in ("maximumVolumeSize", "capacity") if key in fields)
     nodes = parse_selector(fields, "nodeTopology")
-    return StorageCapacity(*meta, fields.text("storageClassName"), nodes, next(sizes, None))
+    free = fields.amount("capacity") if "capacity" in fields else None
+    return StorageCapacity(*meta, fields.text("storageClassName"), nodes, next(sizes, None), free)
 
 
 STORAGE_CAPACITY = Kind(

@@ -19,6 +19,14 @@ DISK_PATHS = tuple(
     for source, identity in DISK_ID_FIELDS.items()
     for key in (identity, "readOnly", *(("pool", "monitors") if source == "rbd" else ()))
 )
+# Built-in volume sources that a CSI driver serves: the source, its provisioner and the driver.
+_MIGRATED = (
+    ("awsElasticBlockStore", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    ("gcePersistentDisk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    ("azureDisk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
+)
+MIGRATED_DRIVERS = {name: driver for *names, driver in _MIGRATED for name in names}
 _SOURCES = frozenset({"persistentVolumeClaim", "ephemeral", *DISK_ID_FIELDS})
 
 

@@ -1,6 +1,8 @@
 """The objects that group pods: namespaces, services, controllers, budgets and priority classes."""
 
+import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pilotage.model.fields import Fields
 from pilotage.model.frozen import FrozenMap
@@ -26,15 +28,20 @@ SERVICE = Kind(
 
 @dataclass(frozen=True, slots=True)
 class Controller(Object):
-    """Something that keeps a number of replicas running."""
+    """Something that keeps a number of replicas running.
+
+    An `ordered` StatefulSet makes a pod only when those before it are ready.
+    """
 
     selector: Selector
     replicas: int
+    ordered: bool = False
 
 
 def _controller(meta: Meta, fields: Fields) -> Controller:
     spec = fields.child("spec")
-    return Controller(*meta, parse_selector(spec, "selector"), spec.integer("replicas", 1))
+    ordered = spec.text("podManagementPolicy") == "OrderedReady"
+    return Controller(*meta, parse_selector(spec, "selector"), spec.integer("replicas", 1), ordered)
 
 
 def _replication_controller(meta: Meta, fields: Fields) -> Controller:
@@ -44,7 +51,9 @@ def _replication_controller(meta: Meta, fields: Fields) -> Controller:
 
 _SAVED = ("spec.selector", "spec.replicas")
 REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets", _controller, _SAVED)
-STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets", _controller, _SAVED)
+STATEFUL_SET = Kind(
+    "apps/v1", "StatefulSet", "statefulsets", _controller, (*_SAVED, "spec.podManagementPolicy")
+)
 REPLICATION_CONTROLLER = Kind(
     "v1", "ReplicationController", "replicationcontrollers", _replication_controller, _SAVED
 )
@@ -55,13 +64,40 @@ CONTROLLERS = {
 }
 
 
+class PodCount(NamedTuple):
+    """A number of pods, or a percentage of them."""
+
+    number: int
+    percent: bool = False
+
+    def of(self, total: int, *, round_up: bool = True) -> int:
+        return (self.number * total + 99 * round_up) // 100 if self.percent else self.number
+
+
+def parse_pod_count(parent: Fields, key: str) -> PodCount | None:
+    """`None` if the field is absent, or is neither a number nor a percentage."""
+    found = re.fullmatch(r"([0-9]{1,10})(%?)", str(parent.raw.get(key)))
+    return PodCount(int(found[1]), bool(found[2])) if found else None
+
+
 @dataclass(frozen=True, slots=True)
 class Budget(Object):
-    """A PodDisruptionBudget. `disrupted` names the pods that `allowed` already accounts for."""
+    """A PodDisruptionBudget. `disrupted` names the pods that `allowed` already accounts for.
+
+    `healthy` and `desired` are `None` where the status does not give them. A `stale` status is
+    that of an earlier spec.
+    """
 
     selector: Selector
     allowed: int
     disrupted: frozenset[str]
+    min_available: PodCount | None = None
+    max_unavailable: PodCount | None = None
+    always_allows_unready: bool = False
+    has_status: bool = True
+    healthy: int | None = None
+    desired: int | None = None
+    stale: bool = False
 
     def covers(self, pod: Object) -> bool:
         """Whether removing the pod would use up one of the disruptions that are allowed."""
@@ -74,12 +110,21 @@ class Budget(Object):
 
 
 def _budget(meta: Meta, fields: Fields) -> Budget:
-    status = fields.child("status")
+    spec, status = fields.child("spec"), fields.child("status")
+    generation = fields.child("metadata").integer("generation", bits=64)
+    has_status = "disruptionsAllowed" in status
     return Budget(
         *meta,
-        parse_selector(fields.child("spec"), "selector"),
+        parse_selector(spec, "selector"),
         status.integer("disruptionsAllowed"),
         frozenset(status.child("disruptedPods").raw),
+        min_available=parse_pod_count(spec, "minAvailable"),
+        max_unavailable=parse_pod_count(spec, "maxUnavailable"),
+        always_allows_unready=spec.text("unhealthyPodEvictionPolicy") == "AlwaysAllow",
+        has_status=has_status,
+        healthy=status.integer("currentHealthy") if "currentHealthy" in status else None,
+        desired=status.integer("desiredHealthy") if "desiredHealthy" in status else None,
+        stale=has_status and status.integer("observedGeneration", bits=64) < generation,
     )
 
 
@@ -88,7 +133,10 @@ BUDGET = Kind(
     "PodDisruptionBudget",
     "poddisruptionbudgets",
     _budget,
-    ("spec", "status.disruptionsAllowed", "status.disruptedPods"),
+    (
+        *("metadata.generation", "spec", "status.disruptionsAllowed", "status.disruptedPods"),
+        *("status.currentHealthy", "status.desiredHealthy", "status.observedGeneration"),
+    ),
 )
 
 

@@ -17,6 +17,7 @@ from pilotage.model.meta import fingerprint
 from pilotage.model.pod_spec import PodSpec, parse_pod_spec
 from pilotage.model.storage import VOLUME_CLAIM
 from pilotage.offline import admission, manifests
+from pilotage.offline.contents import Contents
 from pilotage.offline.kinds import KindTable, check_kind, title_of
 from pilotage.offline.spelling import POD_SHAPE
 
@@ -61,6 +62,7 @@ class Loader:
         on_error: Callable[[BadInput], None] = _refuse,
     ) -> None:
         self.pods: dict[str, Pod] = {}
+        self.contents = Contents()
         self._cluster, self._kinds = cluster, KindTable((*kinds, *admission.ADMISSION_KINDS))
         self._namespace, self._hold_pods, self._on_error = namespace, hold_pods, on_error
         # By a written pod's key, its file and its spec, until it is known what admission adds.
@@ -83,9 +85,10 @@ class Loader:
                 check_kind(raw)
             except BadInput as error:
                 warn_once(f"{source}: {title_of(raw)} is passed over: {error}")
-            return
         try:
-            self._add(kind, raw, source)
+            if kind:
+                self._add(kind, raw, source)
+            self.contents.see(kind, raw)
         except BadInput as error:
             self._on_error(BadInput(f"{source}: {error}"))
 
@@ -187,7 +190,8 @@ def load_snapshot(
     kinds: Iterable[Kind[Any]],
     progress: Progress | None = None,
     on_error: Callable[[BadInput], None] = _refuse,
-) -> None:
+) -> Contents:
     loader = Loader(cluster, kinds, on_error=on_error)
     loader.read(path, progress)
     loader.finish()
+    return loader.contents

@@ -9,7 +9,7 @@ from pilotage.cluster import Cluster
 from pilotage.framework import ApiError
 from pilotage.model import POD, Json, Kind, Object, Pod
 from pilotage.model.frozen import FrozenMap
-from pilotage.model.workloads import BUDGET
+from pilotage.offline import eviction
 
 T = TypeVar("T", bound=Object)
 
@@ -48,7 +48,13 @@ class MemoryApi:
         if not dry_run:
             now, bound = self._now(), pod.on(node_name, annotations)
             running = replace(
-                bound, phase="Running", scheduled=now, started=now, failure="", nominated_node=""
+                bound,
+                phase="Running",
+                scheduled=now,
+                started=now,
+                failure="",
+                nominated_node="",
+                ready=True,
             )
             self._cluster.put(POD, running)
 
@@ -56,14 +62,11 @@ class MemoryApi:
         known = self._cluster.pods.get(pod.key)
         if known is None or known.uid != pod.uid:
             raise ApiError(404, f"pod {pod.key} does not exist")
-        budgets = self._cluster.budgets(known)
-        if spent := [budget.key for budget in budgets if budget.allowed < 1]:
-            raise ApiError(
-                429, f"evicting {pod.key} would violate the disruption budget {spent[0]}"
-            )
+        budgets = eviction.guarding(self._cluster, known)
+        if refused := eviction.refusal(known, budgets):
+            raise refused
         if not dry_run:
-            for budget in budgets:
-                self._cluster.put(BUDGET, replace(budget, allowed=budget.allowed - 1))
+            eviction.charge(self._cluster, known, budgets)
             self._cluster.delete(POD, pod.key)
 
     async def record_event(self, pod: Pod, reason: str, message: str) -> None:

@@ -4,13 +4,15 @@ import re
 from functools import cache
 from typing import Any
 
-from pilotage.model import Json, Kind
+from pilotage.model import POD, Json, Kind
 from pilotage.model.meta import without_manifests
 
 _METADATA = (
     *("name", "generateName", "namespace", "uid", "labels", "annotations", "ownerReferences"),
     *("creationTimestamp", "deletionTimestamp"),
 )
+# Enough to tell that a pod keeps data on its node, and not where.
+_LOCAL_VOLUMES = ("spec.volumes.emptyDir.medium", "spec.volumes.hostPath.type")
 # Plugins may read any annotation, so those stay that do not look like a secret or a manifest.
 _SECRET_WORDS = r"passw|secret|token|credential|(api|access|private).?key|(?<![a-z])(pwd|pass)\b"
 _SECRET_KEY = re.compile(rf"{_SECRET_WORDS}|auth(?!or\b)|dsn\b|webhook", re.I)
@@ -56,7 +58,8 @@ def _safe(key: str, value: str) -> bool:
 @cache
 def _tree(kind: Kind[Any]) -> _Tree:
     tree: _Tree = {}
-    for path in (*(f"metadata.{key}" for key in _METADATA), *kind.saved):
+    saved = (*kind.saved, *(_LOCAL_VOLUMES if kind is POD else ()))
+    for path in (*(f"metadata.{key}" for key in _METADATA), *saved):
         branch = tree
         for step in path.split("."):
             branch = branch.setdefault(step, {})

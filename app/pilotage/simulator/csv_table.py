@@ -7,9 +7,13 @@ from collections.abc import Collection, Iterator
 from decimal import Decimal
 from pathlib import Path
 
+import structlog
+
 from pilotage.files.text import decode
+from pilotage.framework import some_of
 from pilotage.model import BadInput
 from pilotage.model.errors import did_you_mean, quoted
+from pilotage.offline.spelling import nearly
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
@@ -17,6 +21,8 @@ MAX_ROWS = 1_000_000
 _WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,](?:0{1,2}|0{4,}))?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,. '\u00a0\u202f\u2019])[0-9]{3}(?:\1[0-9]{3}){0,4}")
 _SCIENTIFIC = re.compile(r"[0-9](?:[.,][0-9]{1,18})?[eE]\+?[0-9]{1,2}")
+
+log = structlog.get_logger()
 
 
 class Row:
@@ -54,7 +60,9 @@ class Row:
         return int(value)
 
 
-def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
+def read_rows(
+    path: Path, required: Collection[str], optional: Collection[str] = ()
+) -> Iterator[Row]:
     """The rows that have anything in them. Columns are found by name, in any order and case."""
     text = _text(path)
     skipped, start, head = _find_header(text, required)
@@ -69,6 +77,7 @@ def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
                 continue
             if not columns:
                 columns, width = _header(path, line, cells, required), len(cells)
+                _warn_of_unread(path, columns, (*required, *optional))
                 continue
             if "".join(cells[width:]).strip():
                 raise BadInput(f"{path}: line {line}: {len(cells)} cells under {width} headings")
@@ -79,6 +88,14 @@ def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
         raise BadInput(f"{path}: line {reader.line_num + skipped}: {error}") from None
     if not rows:
         raise BadInput(f"{path}: has no rows")
+
+
+def _warn_of_unread(path: Path, columns: Collection[str], known: Collection[str]) -> None:
+    if unread := [name for name in columns if name and name not in known]:
+        absent = tuple(name for name in known if name not in columns)
+        slips = (f" Is {quoted(n)} {meant!r}?" for n in unread if (meant := nearly(n, absent, 0.8)))
+        names = some_of(map(quoted, unread), 20)
+        log.warning(f"{path}: these columns are not read: {names}.{''.join(slips)}")
 
 
 def _find_header(text: str, required: Collection[str]) -> tuple[int, int, str]:

@@ -1,17 +1,23 @@
 """One what-if question, put to one policy."""
 
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from pilotage.engine.errors import PluginError
 from pilotage.model import BadInput, Json, Pod
-from pilotage.simulator import changes
-from pilotage.simulator.manifests import Controllers, Manifests
+from pilotage.model.workloads import BUDGET
+from pilotage.offline.contents import Contents
+from pilotage.simulator import nodes, owners, volumes
+from pilotage.simulator.budgets import Budgets
+from pilotage.simulator.caveats import Caveats
+from pilotage.simulator.controllers import Controllers
+from pilotage.simulator.drain import Drain
+from pilotage.simulator.manifests import Manifests
 from pilotage.simulator.measures import Measures, measure
+from pilotage.simulator.rollouts import Rollout, rollout_of
 from pilotage.simulator.simulation import Simulation
-from pilotage.simulator.workloads import MAX_PODS, Workload
+from pilotage.simulator.workloads import MAX_PODS
 
 
 @dataclass
@@ -36,7 +42,7 @@ class Outcome:
 def details_of(simulation: Simulation) -> Json:
     return {
         "placed": {
-            key: {"node": each.node, "annotations": each.annotations}
+            key: {"node": each.node, "annotations": dict(sorted(each.annotations.items()))}
             for key, each in simulation.placed.items()
         },
         "pending": simulation.pending,
@@ -45,94 +51,96 @@ def details_of(simulation: Simulation) -> Json:
 
 
 async def play(
-    scenario: Scenario, simulation: Simulation, expect: Callable[[int], object] = lambda _: None
+    scenario: Scenario,
+    simulation: Simulation,
+    contents: Contents,
+    expect: Callable[[int], object] = lambda _: None,
 ) -> Outcome:
     """The simulation's cluster is filled already. `expect` is told how many pods will be tried."""
-    cluster, workloads = simulation.cluster, scenario.manifests.workloads
-    growing = [each for each in workloads if each.kind != "DaemonSet"]
-    if scenario.fill and not growing:
+    cluster, manifests = simulation.cluster, scenario.manifests
+    if scenario.fill and all(each.kind == "DaemonSet" for each in manifests.workloads):
         raise BadInput("--fill adds replicas of a workload: name a pod or a workload with -f")
-    controllers = Controllers(scenario.manifests, cluster, simulation.engine.kinds)
-    drained = changes.select_nodes(cluster, scenario.drain)
-    added = [name for wish in scenario.add_nodes for name in changes.add_nodes(cluster, wish)]
+    caveats, notes = Caveats(simulation), list(contents.notes)
+    existing = owners.pods_by_workload(cluster)
+    sizes = {name: owners.size_of(cluster, pods) for name, pods in existing.items()}
+    controllers = Controllers(manifests, cluster, simulation.engine.kinds)
+    drained = nodes.select_nodes(cluster, scenario.drain)
+    added = [name for wish in scenario.add_nodes for name in nodes.add_nodes(cluster, wish, notes)]
+    controllers.adopt()
     await simulation.engine.loop.refresh()
 
+    def on_placed(pod: Pod) -> None:
+        volumes.provision(cluster, pod)
+        caveats.on_placed(pod)
+
+    simulation.on_placed = on_placed
     waiting = [pod for pod in cluster.pods.values() if pod.pending]
     for pod in sorted(waiting, key=lambda each: each.created):
         simulation.submit(pod)
-    drain = changes.drain(cluster, drained, simulation.now)
-    for pod in drain.evicted:
-        simulation.submit(pod)
-    made = {str(workload): controllers.pods(workload) for workload in workloads}
-    notes = list(_notes(simulation, made))
-    for pod in itertools.chain(*made.values()):
-        simulation.submit(replace(pod, created=simulation.now))
-    if not scenario.fill:
-        expect(len(simulation.queue.entries))
-    await simulation.settle()
+    budgets = Budgets(cluster, sizes, sizes | {str(w): w.replicas for w in controllers.workloads})
+    uncounted = [key for key, each in cluster.objects(BUDGET).items() if not each.has_status]
+    budgets.follow(uncounted)
+    budgets.update(uncounted)
+    drain = Drain(simulation, drained, budgets)
+    rollouts = [rollout_of(each, controllers, simulation) for each in controllers.workloads]
+    await _converge(simulation, [drain, *rollouts], (lambda _: None) if scenario.fill else expect)
+    drain.force()
+    await _converge(simulation, [drain, *rollouts], lambda _: None)
 
     extra: Json = {}
     if scenario.fill:
-        extra["fill"] = await _fill(simulation, controllers, growing, made)
-    if drained:
-        extra["drain"] = drain.as_json(simulation.placed)
-    if added:
-        extra["addedNodes"] = added
-    if notes:
-        extra["notes"] = notes
-    return Outcome(details_of(simulation) | extra, measure(simulation))
+        growing = [each for each in rollouts if each.workload.kind != "DaemonSet"]
+        extra["fill"] = await _fill(simulation, growing)
+    left_out, unread = manifests.passed_over(simulation.engine.kinds)
+    notes += (note for each in rollouts for note in each.notes())
+    notes += drain.notes(contents.local_volumes)
+    notes += caveats.notes(rollouts, added, unread)
+    optional = {
+        "drain": drained and drain.as_json(),
+        "addedNodes": added,
+        "removed": [key for each in rollouts for key in each.removed],
+        "leftOut": left_out,
+        "notes": notes,
+    }
+    details, measures = details_of(simulation), measure(simulation)
+    details["pending"] |= drain.held
+    measures.pending += len(drain.held)
+    return Outcome(details | extra | {k: v for k, v in optional.items() if v}, measures)
 
 
-def _notes(simulation: Simulation, made: dict[str, list[Pod]]) -> Iterator[str]:
-    existing, keys = simulation.cluster.pods, {pod.key for pods in made.values() for pod in pods}
-    staying = Counter(
-        _workload_of(pod) for key, pod in existing.items() if key not in keys and not pod.finished
-    )
-    for workload, pods in made.items():
-        if replaced := sum(pod.key in existing for pod in pods):
-            yield f"{workload} takes the place of {replaced} of the cluster's pods, by name"
-        if count := staying[workload]:
-            yield f"{workload} is added to the {count} of its pods that exist"
-        if pods and pods[0].spec.resource_claims:
-            yield f"{workload} has resource claims, which only kube-scheduler judges"
+async def _converge(
+    simulation: Simulation, actors: list[Drain | Rollout], expect: Callable[[int], object]
+) -> None:
+    """Let the controllers and the scheduler take turns until neither has more to do."""
+    for turn in itertools.count():
+        before = len(simulation.queue.entries) if turn else 0
+        moved = [each.step() for each in actors]
+        if turn and not any(moved):
+            return
+        expect(max(len(simulation.queue.entries) - before, 0))
+        await simulation.settle()
 
 
-def _workload_of(pod: Pod) -> str:
-    if pod.owner is None:
-        return ""
-    if revision := pod.labels.get("pod-template-hash"):
-        return f"Deployment {pod.namespace}/{pod.owner.name.removesuffix(f'-{revision}')}"
-    return f"{pod.owner.kind} {pod.namespace}/{pod.owner.name}"
-
-
-async def _fill(
-    simulation: Simulation,
-    controllers: Controllers,
-    workloads: list[Workload],
-    made: dict[str, list[Pod]],
-) -> Json:
+async def _fill(simulation: Simulation, rollouts: list[Rollout]) -> Json:
     """Add a replica to each workload in turn, until one does not fit."""
-    placed, cluster = simulation.placed, simulation.cluster
-    declared = (pod for each in workloads for pod in made[str(each)])
+    placed, pods = simulation.placed, simulation.cluster.pods
+    declared = (pods[key] for each in rollouts for key in each.current if key in pods)
     failed = next((pod for pod in declared if pod.uid in simulation.queue.entries), None)
-    numbers = {str(each): itertools.count(each.replicas) for each in workloads}
-    for workload in itertools.cycle(workloads):
+    for rollout in itertools.cycle(rollouts):
         if failed or len(placed) >= MAX_PODS:
             break
-        number = next(
-            each
-            for each in numbers[str(workload)]
-            if f"{workload.namespace}/{workload.pod_name(each)}" not in cluster.pods
-        )
-        pod = replace(controllers.replica(workload, number), created=simulation.now)
-        made[str(workload)].append(pod)
-        simulation.submit(pod)
+        pod = rollout.grow()
         await simulation.work()
         if pod.key not in placed:
             await simulation.settle()
             failed = None if pod.key in placed else pod
     return {
-        "replicas": {str(w): sum(pod.key in placed for pod in made[str(w)]) for w in workloads},
+        "replicas": {
+            str(each.workload): sum(
+                bool(key in pods and pods[key].node_name) for key in each.current
+            )
+            for each in rollouts
+        },
         "failed": failed and failed.key,
         "ranOut": _ran_out(simulation, failed) if failed else [f"the limit of {MAX_PODS:,} pods"],
     }

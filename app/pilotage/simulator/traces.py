@@ -48,12 +48,13 @@ class Trace:
 def read_trace(pods: Path, nodes: Path, *, timed: bool) -> Trace:
     trace = Trace([], [], 0)
     lines: dict[str, int] = {}
-    for row in read_rows(nodes, ("sn", "cpu_milli", "memory_mib", "gpu")):
+    for row in read_rows(nodes, ("sn", "cpu_milli", "memory_mib", "gpu"), ("model",)):
         trace.nodes.append(_node(_unique(row, "sn", lines), row))
         trace.gpus += row.whole("gpu", MAX_GPUS)
     columns = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
-    lines = {}
-    for row in read_rows(pods, (*columns, "creation_time", "deletion_time") if timed else columns):
+    times, lines = ("creation_time", "deletion_time"), {}
+    optional = ("gpu_spec", "scheduled_time", *times)
+    for row in read_rows(pods, (*columns, *times) if timed else columns, optional):
         job = _job(row).named(_unique(row, "name", lines))
         trace.jobs.append(_with_times(job, row) if timed else job)
     return trace

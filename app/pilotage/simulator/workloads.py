@@ -3,10 +3,12 @@
 import copy
 import hashlib
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from pilotage.model import BadInput, Fields, Json
+from pilotage.model import BadInput, Fields, Json, Pod
 from pilotage.model.meta import fingerprint
-from pilotage.model.selectors import parse_selector
+from pilotage.model.selectors import Selector, parse_selector
+from pilotage.model.workloads import PodCount, parse_pod_count
 from pilotage.offline.kinds import WORKLOAD_VERSIONS
 
 MAX_PODS = 200_000
@@ -21,9 +23,34 @@ _DAEMON_TOLERATIONS = [
 ]
 
 
+# The labels by which a controller marks the pods of one revision or run.
+_MARKS = (
+    *("pod-template-hash", "controller-revision-hash", "pod-template-generation"),
+    *("controller-uid", "batch.kubernetes.io/controller-uid"),
+)
+
+
+class Strategy(NamedTuple):
+    """How the pods of an earlier template are replaced."""
+
+    surge: PodCount = PodCount(0)
+    unavailable: PodCount = PodCount(1)
+    partition: int = 0
+    on_delete: bool = False
+
+    def limits(self, total: int, *, round_up: bool = False) -> tuple[int, int]:
+        """How many pods there may be above the total, and how many of it may be unavailable."""
+        surge = self.surge.of(total)
+        return surge, self.unavailable.of(total, round_up=round_up) or int(not surge)
+
+
 @dataclass
 class Workload:
-    """`controller` is the object that owns the pods, where scheduling reads it."""
+    """`controller` is the object that owns the pods, where scheduling reads it.
+
+    Without `sized`, the manifest leaves the number of replicas as it is. Without `rolls`, a new
+    template is only for new pods.
+    """
 
     kind: str
     namespace: str
@@ -34,6 +61,11 @@ class Workload:
     first: int = 0
     controller: Json | None = None
     claim_templates: list[Json] = field(default_factory=list)
+    completions: int | None = None
+    sized: bool = True
+    rolls: bool = False
+    strategy: Strategy = field(default_factory=Strategy)
+    selector: Selector = field(default_factory=Selector)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
@@ -42,6 +74,40 @@ class Workload:
         if self.kind == "Pod" and not number:
             return self.name
         return f"{self.name}-{self.first + number}"
+
+    def joining(self, pod: Pod, *, same_revision: bool) -> "Workload":
+        """A copy whose pods have the owner of this one, and maybe its revision."""
+        joined = copy.deepcopy(self)
+        if not (pod.owner and joined.controller) or (
+            self.kind == "Deployment" and not same_revision
+        ):
+            return joined
+        metadata = joined.template["metadata"]
+        metadata["ownerReferences"] = _owner(*pod.owner)
+        joined.controller["metadata"] |= {"name": pod.owner.name, "uid": pod.owner.uid}
+        if same_revision:
+            kept = {k: v for k, v in metadata["labels"].items() if k not in _MARKS}
+            metadata["labels"] = kept | {
+                key: pod.labels[key] for key in _MARKS if key in pod.labels
+            }
+        if self.kind == "Deployment":
+            matched = joined.controller["spec"]["selector"]["matchLabels"]
+            del matched[_MARKS[0]]
+            matched |= {key: pod.labels[key] for key in _MARKS[:1] if key in pod.labels}
+        return joined
+
+    def owners(self, replicas: int) -> list[Json]:
+        """The manifests of the objects that own the pods, at this size."""
+        if not (controller := copy.deepcopy(self.controller)):
+            return []
+        controller["spec"]["parallelism" if controller["kind"] == "Job" else "replicas"] = replicas
+        if self.kind != "Deployment":
+            return [controller]
+        metadata = {"name": self.name, "namespace": self.namespace}
+        parent = _owner("apps/v1", self.kind, self.name, f"{self.namespace}/{self.name}")
+        controller["metadata"]["ownerReferences"] = parent
+        deployment = {"apiVersion": "apps/v1", "kind": self.kind, "metadata": metadata}
+        return [controller, deployment | {"spec": {"replicas": replicas}}]
 
     def replica(self, number: int) -> tuple[Json, list[Json]]:
         """The manifest of one pod, and those of the claims that are made for it."""
@@ -112,13 +178,20 @@ def _read_controller(workload: Workload, spec: Fields) -> None:
     template = workload.template = _template(spec.child("template"))
     labels, pod_spec = template["metadata"]["labels"], template["spec"]
     if kind != "ReplicationController":
-        parse_selector(spec, "selector")  # An error is to name this workload, not its ReplicaSet.
+        given_selector = parse_selector(spec, "selector")
+        workload.selector = given_selector if "selector" in spec else Selector()
     selector = spec.raw.get("selector") or {"matchLabels": dict(labels)}
     revision = hashlib.sha256(fingerprint(template)).hexdigest()[:10]
-    workload.replicas = _count(spec, "replicas")
+    workload.replicas, workload.sized = (
+        _count(spec, "replicas"),
+        "replicas" in spec or kind == "Job",
+    )
+    workload.rolls = kind in ("Deployment", "StatefulSet", "DaemonSet") and not spec.flag("paused")
+    workload.strategy = _strategy(kind, spec)
     if kind == "Job":
         wanted = _count(spec, "parallelism")
         workload.replicas = min(wanted, _count(spec, "completions", wanted))
+        workload.completions = _count(spec, "completions") if "completions" in spec else None
         labels |= {"job-name": name, "batch.kubernetes.io/job-name": name}
     elif kind == "Deployment":
         kind, name = "ReplicaSet", f"{name}-{revision}"
@@ -137,14 +210,40 @@ def _read_controller(workload: Workload, spec: Fields) -> None:
     elif kind == "ReplicationController":
         selector = spec.raw.get("selector") or dict(labels)
     version = WORKLOAD_VERSIONS[kind]
-    uid, size = f"{workload.namespace}/{name}", "parallelism" if kind == "Job" else "replicas"
+    uid = f"{workload.namespace}/{name}"
     template["metadata"]["ownerReferences"] = _owner(version, kind, name, uid)
     workload.controller = {
         "apiVersion": version,
         "kind": kind,
         "metadata": {"name": name, "namespace": workload.namespace},
-        "spec": {"selector": selector, size: workload.replicas},
+        "spec": {"selector": selector},
     }
+    if kind == "StatefulSet":
+        workload.controller["spec"]["podManagementPolicy"] = spec.text(
+            "podManagementPolicy", "OrderedReady"
+        )
+
+
+def _strategy(kind: str, spec: Fields) -> Strategy:
+    fields = spec.child("strategy" if kind == "Deployment" else "updateStrategy")
+    other = "Recreate" if kind == "Deployment" else "OnDelete"
+    chosen, rolling = (
+        fields.choice("type", ("RollingUpdate", other), "RollingUpdate"),
+        fields.child("rollingUpdate"),
+    )
+    if chosen == "Recreate":
+        return Strategy(unavailable=PodCount(100, percent=True))
+    quarter = PodCount(25, percent=True)
+    usual = Strategy(quarter, quarter) if kind == "Deployment" else Strategy()
+    for key in ("maxSurge", "maxUnavailable"):
+        if key in rolling and parse_pod_count(rolling, key) is None:
+            raise rolling.error(key, "must be a number of pods, or a percentage such as 25%")
+    return Strategy(
+        parse_pod_count(rolling, "maxSurge") or usual.surge,
+        parse_pod_count(rolling, "maxUnavailable") or usual.unavailable,
+        _count(rolling, "partition", 0),
+        chosen == "OnDelete",
+    )
 
 
 def _template(fields: Fields) -> Json:

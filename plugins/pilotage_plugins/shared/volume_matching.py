@@ -1,23 +1,22 @@
 """Where claims that wait for their pod can get a volume: one that exists, or a new one."""
 
+from collections import Counter
 from collections.abc import Iterable
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 import numpy as np
 
-from pilotage.framework import ClusterView, Ints, Mask, Nodes
+from pilotage.framework import ClusterView, Ints, Mask, NodeInfo, Nodes
 from pilotage.model import Selector
 from pilotage.model.selectors import NodeTerms
 from pilotage.model.storage import (
-    CSI_DRIVER,
     STORAGE_CAPACITY,
     STORAGE_CLASS,
     VOLUME,
     Volume,
     VolumeClaim,
 )
-
-_class_of = attrgetter("storage_class")
+from pilotage.model.storage_pools import pools_for
 
 
 def _offered_to(volume: Volume) -> tuple[str, str]:
@@ -60,21 +59,38 @@ class VolumeMatcher:
             columns.append(column)
         return volumes, columns
 
-    def provision(self, claim: VolumeClaim, nodes: Nodes) -> tuple[Mask, Mask]:
-        """Where the claim's class can make a volume at all, and where it has the space."""
+    def provision(self, claim: VolumeClaim, nodes: Nodes, besides: Ints) -> tuple[Mask, Mask]:
+        """Where the claim's class can make a volume at all, and where it has the space.
+
+        `besides` is what the pod's other claims take of that class on each node.
+        """
         everywhere = np.ones(len(nodes), np.bool_)
         storage = self._cluster.objects(STORAGE_CLASS)[claim.storage_class]
         if storage.provisioner in ("", "kubernetes.io/no-provisioner"):
             return ~everywhere, everywhere
         allowed = nodes.pick(self.reach(storage.topologies))
-        driver = self._cluster.objects(CSI_DRIVER).get(storage.provisioner)
-        if not (claim.size and driver and driver.reports_capacity):
+        if (pools := pools_for(claim, self._cluster.objects)) is None:
             return allowed, everywhere
-        roomy = np.zeros_like(self.reach(None))
-        for each in self._cluster.objects(STORAGE_CAPACITY).having(_class_of, storage.name):
-            if each.largest is not None and each.largest >= claim.size:
-                roomy |= self._cluster.matching(each.nodes)
-        return allowed, nodes.pick(roomy)
+        space = np.full(len(self.reach(None)), -1, np.int64)
+        for pool, left in pools:
+            rows = self._rows_of(pool.node_terms)
+            space[rows] = np.maximum(space[rows], left)
+        return allowed, nodes.pick(space) - besides >= claim.size
+
+    def from_metered_pool(
+        self, claim: VolumeClaim, node: NodeInfo, taken: Counter[str]
+    ) -> Volume | None:
+        """A new volume from the node's emptiest pool. `taken` is what each has just given."""
+        reached = [
+            (left - taken[pool.key], pool)
+            for pool, left in pools_for(claim, self._cluster.objects) or ()
+            if pool.metered and pool.nodes.matches(node.labels)
+        ]
+        if not reached:
+            return None
+        _, pool = max(reached, key=itemgetter(0))
+        storage = self._cluster.objects(STORAGE_CLASS)[claim.storage_class]
+        return storage.new_volume(claim, pool.node_terms, pool.key)
 
     def _suitable(self, claim: VolumeClaim, spare: int) -> Iterable[Volume]:
         def offered(key: str) -> list[Volume]:
@@ -106,7 +122,8 @@ class VolumeMatcher:
         return suitable
 
     def _rows_of(self, terms: NodeTerms | None) -> Ints:
-        outgrown = len(self._rows) > len(self._cluster.objects(VOLUME))
+        sources = len(self._cluster.objects(VOLUME)) + len(self._cluster.objects(STORAGE_CAPACITY))
+        outgrown = len(self._rows) > sources
         if self._version != self._cluster.nodes_version or outgrown:
             self._version, self._rows = self._cluster.nodes_version, {}
         if (rows := self._rows.get(terms)) is None:
