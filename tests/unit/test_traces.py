@@ -12,6 +12,7 @@ from pilotage.simulator.experiments import inflated
 from pilotage.simulator.traces import read_trace
 from tests.support.binaries import ROOT
 from tests.support.gpus import mib_by_device
+from tests.support.serving import pilotage
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\na,64000,262144,1,T4\nb,64000,262144,2,V100\n"
 HEAD = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,deletion_time\n"
@@ -118,3 +119,14 @@ def test_in_a_replay_a_pod_waits_for_a_departure(files, speedup, waited):
     )
     assert result["summary"]["waitSeconds"]["mean"] == waited / 2
     assert result["summary"]["allocation"]["gpu"] == 20
+
+
+def test_columns_that_are_not_read_are_named(files, tmp_path):
+    def warnings(pods):
+        flags = "--trace", files(pods)[0], "--trace-nodes", "nodes.csv"
+        return pilotage("simulate", *flags, folder=tmp_path).stderr.decode()
+
+    assert warnings(PODS) == ""
+    said = warnings(PODS.replace("gpu_spec", "GPU specs").replace("deletion_time", "gang"))
+    assert "pods.csv: these columns are not read: 'gpu_specs', 'gang'." in said
+    assert "Is 'gpu_specs' 'gpu_spec'?" in said
