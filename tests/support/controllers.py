@@ -3,7 +3,11 @@
 Its garbage collector and finalizers would outlive a test on the plane that tests share.
 """
 
+from contextlib import ExitStack, contextmanager
+
 from tests.support import binaries
+from tests.support.control_plane import ControlPlane
+from tests.support.kubelet import Kubelet
 from tests.support.processes import Process
 
 # Not the node lifecycle controller: with no heartbeats, it would taint every node.
@@ -33,3 +37,13 @@ def start_controllers(plane, controllers=CONTROLLERS):
         process.stop()
         raise
     return process
+
+
+@contextmanager
+def managed_plane(folder, controllers=CONTROLLERS):
+    """A control plane with its controllers but no scheduler, and its kubelet."""
+    with ExitStack() as stack:
+        plane = ControlPlane(folder)
+        stack.callback(plane.stop)
+        stack.callback(start_controllers(plane, controllers).stop)
+        yield plane, stack.enter_context(Kubelet(plane))

@@ -4,7 +4,6 @@ from dataclasses import replace
 from operator import attrgetter
 
 from pilotage.cluster import Cluster, ClusterView
-from pilotage.framework import ApiError
 from pilotage.model import Pod
 from pilotage.model.workloads import BUDGET, Budget
 
@@ -20,18 +19,19 @@ def guarding(cluster: ClusterView, pod: Pod) -> list[Budget]:
     return sorted(selecting, key=attrgetter("key"))
 
 
-def refusal(pod: Pod, budgets: list[Budget]) -> ApiError | None:
-    """What the API would answer, given the budgets that guard the pod. `None` is consent."""
+def refusal(pod: Pod, budgets: list[Budget]) -> str:
+    """Why the API would refuse, given the budgets that guard the pod. Empty if it would not."""
     if len(budgets) > 1:
-        names = ", ".join(each.key for each in budgets)
-        return ApiError(500, f"no pod under more than one budget can be evicted ({names})")
+        return "a pod under more than one budget cannot be evicted"
     if not budgets or _goes_free(pod, budget := budgets[0]):
-        return None
+        return ""
     if budget.stale:
-        return ApiError(429, f"the disruption budget {budget.key} has no up-to-date status")
-    if budget.allowed < 1:
-        return ApiError(429, f"evicting {pod.key} would violate the disruption budget {budget.key}")
-    return None
+        return "the budget's status is out of date"
+    if budget.allowed > 0:
+        return ""
+    if budget.desired and (budget.healthy or 0) <= budget.desired:
+        return f"the budget needs {budget.desired} healthy pod(s), and has {budget.healthy or 0}"
+    return "the budget allows no disruption"
 
 
 def charge(cluster: Cluster, pod: Pod, budgets: list[Budget]) -> None:

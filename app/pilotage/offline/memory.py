@@ -63,8 +63,9 @@ class MemoryApi:
         if known is None or known.uid != pod.uid:
             raise ApiError(404, f"pod {pod.key} does not exist")
         budgets = eviction.guarding(self._cluster, known)
-        if refused := eviction.refusal(known, budgets):
-            raise refused
+        if why := eviction.refusal(known, budgets):
+            problem = f"evicting {pod.key} would violate the disruption budget {budgets[0].key}"
+            raise ApiError(500 if len(budgets) > 1 else 429, f"{problem}: {why}")
         if not dry_run:
             eviction.charge(self._cluster, known, budgets)
             self._cluster.delete(POD, pod.key)

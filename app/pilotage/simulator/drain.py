@@ -97,7 +97,7 @@ class Drain:
         waiting = {*self._simulation.pending, *self._held}
         self.stranded = [pod.key for pod in self.evicted if pod.key in waiting]
         for pod in self._left:
-            self.refused[pod.key] = str(eviction.refusal(pod, self._guarding(pod)))
+            self.refused[pod.key] = eviction.refusal(pod, self._guarding(pod))
             self._evict(pod)
         self._left = []
 
@@ -122,7 +122,7 @@ class Drain:
                     "allowed": self._allowed[key],
                     "pods": pods,
                     "blocks": key in blocking,
-                    "slows": key in self._slowing,
+                    "slows": key in self._slowing and key not in blocking,
                 }
                 for key, pods in sorted(self._covered.items())
                 if len(pods) > self._allowed[key] or key in self._slowing

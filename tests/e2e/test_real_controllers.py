@@ -1,38 +1,39 @@
-"""`simulate --drain`, against real drains on a control plane with its controllers.
+"""`simulate`, against real drains and rollouts on a control plane with its controllers.
 
 `DRAIN_SEEDS=10-30` runs other seeds.
 """
 
 import json
 import os
+import re
 import time
 from collections import Counter
-from contextlib import ExitStack
 
 import pytest
 
-from tests.support.control_plane import ControlPlane, path_of
-from tests.support.controllers import start_controllers
-from tests.support.kubelet import Kubelet, is_ready
+from pilotage import testing
+from tests.support.applied import workload
+from tests.support.control_plane import path_of
+from tests.support.controllers import managed_plane
+from tests.support.kubelet import is_ready
 from tests.support.processes import wait_for
-from tests.support.random_drains import random_drain
+from tests.support.random_drains import App, random_drain
 from tests.support.serving import pilotage, start_scheduler
 
 FIRST, _, LAST = os.environ.get("DRAIN_SEEDS", "1").partition("-")
 BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 # Nothing shows that the scheduler will not retry a pod, but that its back-off has passed.
 QUIET_SECONDS = 2.5
+PASSING = "ephemeral volume controller|not found|being deleted|not owner"
 
 
 @pytest.fixture
 def managed(tmp_path):
     """A control plane of its own with the controllers and the scheduler, and its kubelet."""
-    with ExitStack() as stack:
-        plane = ControlPlane(tmp_path)
-        stack.callback(plane.stop)
-        stack.callback(start_controllers(plane).stop)
-        stack.callback(start_scheduler(plane, {"podMaxBackoffSeconds": 1}).stop)
-        yield plane, stack.enter_context(Kubelet(plane))
+    with managed_plane(tmp_path) as (plane, kubelet):
+        scheduler = start_scheduler(plane, {"podMaxBackoffSeconds": 1})
+        yield plane, kubelet
+        scheduler.stop()
 
 
 def pods_of(app, pods):
@@ -40,9 +41,19 @@ def pods_of(app, pods):
 
 
 def is_rejected(pod):
+    """For a lasting reason, and not while a controller has yet to make or delete its claim."""
     return any(
-        each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ())
+        each.get("reason") == "Unschedulable" and not re.search(PASSING, each["message"])
+        for each in pod["status"].get("conditions", ())
     )
+
+
+def is_counted(budget, pods):
+    """Whether the disruption controller has counted these pods, or found that it cannot."""
+    status = budget["status"]
+    failed = any(each["reason"] == "SyncFailed" for each in status.get("conditions", ()))
+    counted = "observedGeneration" in status and not status.get("disruptedPods")
+    return failed or (counted and status["currentHealthy"] == sum(map(is_ready, pods)))
 
 
 def settle(plane, apps, lost=()):
@@ -54,10 +65,14 @@ def settle(plane, apps, lost=()):
         state = [each["metadata"]["resourceVersion"] for each in (*pods.values(), *budgets)]
         if state != seen["state"]:
             seen.update(state=state, since=time.monotonic())
-        seen["busy"] = [app.name for app in apps if busy(app, pods_of(app, pods))]
+        seen["busy"] = [app.name for app in apps if busy(app, pods_of(app, pods), budgets)]
         return not seen["busy"] and time.monotonic() > seen["since"] + QUIET_SECONDS and pods
 
-    def busy(app, pods):
+    def busy(app, pods, budgets):
+        # Of two budgets over one pod, the controller keeps only one up to date.
+        own = [each for each in budgets if each["metadata"]["name"].startswith(f"{app.name}-")]
+        if len(own) == 1 and not is_counted(own[0], pods):
+            return True
         waits = app.ordered and not all(map(is_ready, pods))
         gone = sum(name.startswith(f"{app.name}-") for name in lost)
         return (len(pods) < app.replicas - gone and not waits) or any(
@@ -143,7 +158,70 @@ def test_a_simulated_drain_blocks_and_strands_what_a_real_one_does(managed, tmp_
     gone = Counter(app_of[f"default/{name}"] for name in lost)
     stranded = Counter({app.name: app.replicas for app in apps}) - bound - gone
     assert Counter(map(app_of.get, said["stranded"])) == stranded
-    print(
-        f"seed {seed}: {len(said['lost'] + said['evicted'])} to evict, {len(refused)} refused, {stranded.total()} stranded"
-    )
+    asked = len(said["lost"] + said["evicted"])
+    print(f"seed {seed}: {asked} to evict, {len(refused)} refused, {stranded.total()} stranded")
     assert refused or stranded
+
+
+def rolling(**limits):
+    return {"rollingUpdate": limits}
+
+
+# The kind, how many places each of the new pods takes, and the rest of the new spec.
+ROLLOUTS = [
+    *((kind, None, {}) for kind in ("Deployment", "StatefulSet", "DaemonSet")),
+    ("Deployment", None, {"replicas": 5}),
+    ("Deployment", 1, {}),
+    ("Deployment", 1, {"strategy": rolling(maxUnavailable=0)}),
+    ("Deployment", 3, {}),
+    ("Deployment", 3, {"strategy": rolling(maxSurge=0, maxUnavailable="60%")}),
+    ("Deployment", 2, {"strategy": {"type": "Recreate", "rollingUpdate": None}}),
+    ("StatefulSet", 1, {"updateStrategy": rolling(partition=2)}),
+    ("StatefulSet", 2, {}),
+    ("DaemonSet", 2, {}),
+    ("DaemonSet", 3, {}),
+    ("DaemonSet", 2, {"updateStrategy": rolling(maxSurge=1, maxUnavailable=0)}),
+]
+
+
+def test_simulated_rollouts_end_where_real_ones_do(managed, tmp_path):
+    plane, apps, applied = managed[0], [], []
+    for number, (kind, places, spec) in enumerate(ROLLOUTS):
+        app = App(f"w{number}", 2 if kind == "DaemonSet" else 4, {}, [])
+        size = {} if kind == "DaemonSet" else {"replicas": 4}
+        old, new = (testing.pod(app.name, resources={app.resource: n or 1}) for n in (1, places))
+        new["spec"]["containers"][0]["image"] += ":2" if places else ""
+        app.objects.append(workload(kind, old, **size))
+        applied.append(workload(kind, new, **size | spec))
+        apps.append(app)
+    plane.create(*(testing.node(n, resources={app.resource: 2 for app in apps}) for n in "ab"))
+    plane.create(*(app.objects[0] for app in apps))
+    before = settle(plane, apps)
+
+    flags = "--kubeconfig", plane.kubeconfig, "-f-", "-ojson"
+    done = pilotage("simulate", *flags, folder=tmp_path, stdin=json.dumps(applied).encode())
+    answer = json.loads(done.stdout)
+    said = {
+        part: Counter(key.removeprefix("default/").partition("-")[0] for key in answer[part])
+        for part in ("placed", "pending", "removed")
+    }
+    for each in applied:
+        plane.patch(each, {"spec": each["spec"]})
+
+    def count(pods, others, bound):
+        uids = {each["metadata"]["uid"] for each in others.values()}
+        return Counter(
+            each["metadata"]["labels"]["app"]
+            for each in pods.values()
+            if each["metadata"]["uid"] not in uids and ("nodeName" in each["spec"]) == bound
+        )
+
+    def happened():
+        after = settle(plane, apps)
+        return {
+            "placed": count(after, before, bound=True),
+            "pending": count(after, before, bound=False),
+            "removed": count(before, after, bound=True),
+        }
+
+    wait_for(lambda: happened() == said, lambda: f"{said}, not {happened()}")
