@@ -161,3 +161,15 @@ def test_what_a_drain_costs_beyond_placement_is_noted(simulate):
     for note, word, made in zip(notes, words, pods, strict=True):
         assert word in note
         assert note.endswith(f": default/{made['metadata']['name']}")
+
+
+def test_an_unreachable_node_is_noted(simulate):
+    down = node("a", taints=["node.kubernetes.io/unreachable:NoExecute"])
+    (note,) = simulate([down, node("b"), web("x")], (), "--drain", "a")["notes"]
+    assert note.endswith("unreachable nodes: a")
+
+
+def test_a_stateful_set_makes_a_terminating_pod_again(simulate):
+    owner, *pods = deployed(workload("StatefulSet", pod("db"), replicas=1), "aa")
+    leaving = [with_metadata(each, deletionTimestamp="2026-01-01T00:00:00Z") for each in pods]
+    assert where(simulate([*NODES, owner, *leaving], (), "--drain", "a")) == {"db-0": "b"}

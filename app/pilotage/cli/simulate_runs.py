@@ -9,6 +9,7 @@ from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import progress_bar
 from pilotage.framework.policy import Policy
 from pilotage.kube.actions import LiveApi
+from pilotage.model.workloads import CONTROLLERS
 from pilotage.offline.admission import ADMISSION_KINDS
 from pilotage.simulator import experiments
 from pilotage.simulator.measures import mean_of
@@ -34,6 +35,8 @@ async def play_all(
     kinds = dict.fromkeys(kind for each in simulations.values() for kind in each.engine.kinds)
     if scenario.manifests.workloads:
         kinds |= dict.fromkeys(ADMISSION_KINDS)
+    if scenario.manifests.workloads or scenario.drain:
+        kinds |= dict.fromkeys(CONTROLLERS.values())
     # It is read once, so that every policy meets the same cluster.
     await source.fill(first.cluster, kinds)
     for other in others:

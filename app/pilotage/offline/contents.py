@@ -16,7 +16,7 @@ from pilotage.offline.memory import MemoryApi
 
 # The first format has no such record.
 RECORD_VERSION, RECORD_KIND = "pilotage/v2", "Snapshot"
-LOCAL_SOURCES = ("emptyDir", "hostPath")
+_LOCAL_SOURCES = ("emptyDir", "hostPath")
 
 
 @cache
@@ -55,9 +55,10 @@ class Contents:
                 self._read_record(raw)
             return
         self._seen.add(kind)
-        if kind is POD and (volumes := Fields(raw.get("spec")).items("volumes")):
+        spec = raw.get("spec") if kind is POD else None
+        if isinstance(spec, dict) and isinstance(volumes := spec.get("volumes"), list):
             written = (key for each in volumes if isinstance(each, dict) for key in each)
-            if sources := set(LOCAL_SOURCES).intersection(written):
+            if sources := set(_LOCAL_SOURCES).intersection(written):
                 self.local_volumes[POD.key_of(raw)] = sources
 
     def holds(self, kind: Kind[Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from pilotage.cluster import Cluster
 from pilotage.model import BadInput, Kind, Owner, Pod, Toleration
 from pilotage.model.storage import VOLUME_CLAIM
-from pilotage.model.workloads import BUDGET, REPLICA_SET
+from pilotage.model.workloads import BUDGET, CONTROLLERS, REPLICA_SET
 from pilotage.offline.loader import Loader
 from pilotage.simulator import owners
 from pilotage.simulator.manifests import Manifests
@@ -24,7 +24,8 @@ class Controllers:
     """What is not a workload joins the cluster at once. Call `adopt` before making pods."""
 
     def __init__(self, manifests: Manifests, cluster: Cluster, kinds: list[Kind[Any]]) -> None:
-        self._cluster, self._kinds, self._manifests = cluster, kinds, manifests
+        self._cluster, self._manifests = cluster, manifests
+        self._kinds = [*kinds, *CONTROLLERS.values()]
         self._makers: dict[str, Workload] = {}
         self._running: dict[str, list[Pod]] = {}
         self._outdated: dict[str, set[str]] = {}

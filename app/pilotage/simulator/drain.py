@@ -23,6 +23,7 @@ from pilotage.simulator.owners import (
 from pilotage.simulator.simulation import Simulation
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_UNREACHABLE = "node.kubernetes.io/unreachable"
 # What a Binding added. A controller's template does not have it.
 _BOUND_ANNOTATIONS = ("hami.io/vgpu-", "hami.io/bind-")
 _REMAKING = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
@@ -156,6 +157,9 @@ class Drain:
                 p for p in self.evicted if p.key in placed and placed[p.key].node in self.nodes
             ],
         }
+        nodes = (self._cluster.nodes[name] for name in self.nodes)
+        if down := [n.name for n in nodes if any(each.key == _UNREACHABLE for each in n.taints)]:
+            yield f"a real drain waits for pods to end on these unreachable nodes: {some_of(down)}"
         for text, pods in found.items():
             if pods:
                 yield f"these pods {text}: {some_of(pod.key for pod in pods)}"
