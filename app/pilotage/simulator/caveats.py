@@ -60,7 +60,7 @@ class Caveats:
             yield f"these pods are terminating, and still hold their room here: {some_of(leaving)}"
         if written := sorted(cluster.nodes.keys() - self._nodes - set(added)):
             yield f"these nodes of the files lack the cluster's DaemonSet pods: {some_of(written)}"
-        lines = simulation.engine.judge.pipelines.values()
+        lines = simulation.engine.profiles.pipelines.values()
         measuring = sorted({hook.plugin for line in lines for hook in line.hooks("node_usage")})
         if measuring and (added or written):
             yield f"new nodes have no usage samples: {some_of(measuring)} goes by requests there"

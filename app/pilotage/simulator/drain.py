@@ -168,11 +168,13 @@ class Drain:
         return [self._cluster.objects(BUDGET)[key] for key in self._guards[pod.key]]
 
     def _has_a_place(self, pod: Pod) -> bool:
-        judge = self._simulation.engine.judge
+        what_if = self._simulation.engine.what_if
         again = replace(_unbound(pod, 0), claims=tuple(u for u in pod.claims if not u.ephemeral))
         try:
-            with judge.view(again):
-                return bool(pod.owner and judge.filter(again, self._cluster.all_nodes()).fits.any())
+            with what_if.trial(again):
+                return bool(
+                    pod.owner and what_if.filter(again, self._cluster.all_nodes()).fits.any()
+                )
         except PluginError:
             return False
 

@@ -18,7 +18,8 @@ PERMIT_PATIENCE = 10.0
 # How often one pod's failed bind gives the others another attempt. It keeps a run finite.
 MAX_SETBACKS = 2
 
-Undo = list[tuple[Kind[Any], Any]]
+# Objects as they were before a bind, each with its kind and key.
+Undo = list[tuple[Kind[Any], str, Any]]
 
 
 class Scheduler:
@@ -129,7 +130,7 @@ class Scheduler:
         for hook in self._engine.profiles.of(placed).hooks("bound_objects"):
             changed = hook(placed, node)
             for kind, new in () if changed is SKIP else changed:
-                undo.append((kind, self._cluster.objects(kind).get(new.key)))
+                undo.append((kind, new.key, self._cluster.objects(kind).get(new.key)))
                 self._cluster.put(kind, new)
         return undo
 
@@ -138,9 +139,11 @@ class Scheduler:
         try:
             await self._engine.bind(pod.key, pod.uid, placed.node_name)
         except (AttemptError, asyncio.CancelledError) as error:
-            for kind, old in reversed(undo):
+            for kind, key, old in reversed(undo):
                 if old:
                     self._cluster.put(kind, old)
+                else:
+                    self._cluster.delete(kind, key)
             entry.setbacks += 1
             self._changes += entry.setbacks <= MAX_SETBACKS
             if isinstance(error, AttemptError):

@@ -248,10 +248,7 @@ class GangPlacer:
         return feasible[ties.choice(np.flatnonzero(total == total.max()))]
 
     def _take_volumes(self, pod: Pod, node: NodeInfo, undo: ExitStack) -> None:
-        """Keep the existing volumes that the member would get from the members after it.
-
-        A volume that is yet to be made is left alone: where it will be of use is not known.
-        """
+        """Keep the volumes that the member would get from the members after it."""
         volumes = self._cluster.objects(VOLUME)
         for hook in self._profiles.of(pod).hooks("bound_objects") if pod.claims else ():
             changed = hook(pod, node)
