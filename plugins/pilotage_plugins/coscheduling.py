@@ -1,8 +1,9 @@
 """Coscheduling."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from pydantic import Field
@@ -11,7 +12,9 @@ from pilotage.framework import Arguments, Gang, Plugin, Pod, Reject
 from pilotage.model import BadInput, Fields, Kind, Meta, Object
 from pilotage_plugins.shared.durations import DURATION_PART, seconds_in
 
-V = TypeVar("V", int, str)
+V = TypeVar("V", int, float, str)
+# A pod's labels and annotations together.
+Marks = Mapping[str, str]
 
 TOPOLOGY = "pilotage/gang-topology"
 _KOORDINATOR = "gang.scheduling.koordinator.sh/"
@@ -79,21 +82,19 @@ class Coscheduling(Plugin):
     def gang(self, pod: Pod, members: Collection[Pod]) -> Gang | Reject:
         form = next(form for form in _FORMS if form.name(pod))
         group = self.cluster.objects(form.kind).get(f"{pod.namespace}/{form.name(pod)}")
-        marks = [
-            {**labels, **notes} for labels, notes in {(m.labels, m.annotations) for m in members}
-        ]
         try:
-            sizes = {_size(key, mark[key]) for mark in marks for key in _SIZE_KEYS if key in mark}
-            size = _agreed("size", sizes) or (group and max(group.size, 1))
+            size = _agreed("size", _setting(members, _sizes)) or (group and max(group.size, 1))
             if not size:
                 raise BadInput(
                     f"there is no PodGroup {form.name(pod)} ({form.kind.group}), "
                     "and no member has a min-available"
                 )
-            topologies = {mark[TOPOLOGY].strip() for mark in marks if TOPOLOGY in mark}
+            topologies = _setting(members, _topologies)
             if group and TOPOLOGY in group.annotations:
                 topologies.add(group.annotations[TOPOLOGY].strip())
-            timeout = max(map(_waiting_time, marks)) or (group and max(group.timeout, 0))
+            timeout = max(_setting(members, _waiting_times), default=0) or (
+                group and max(group.timeout, 0)
+            )
             return Gang(
                 size,
                 timeout_seconds=timeout or self.args.permit_waiting_time_seconds,
@@ -101,6 +102,38 @@ class Coscheduling(Plugin):
             )
         except BadInput as error:
             return Reject(str(error), unresolvable=True)
+
+
+def _setting(members: Collection[Pod], read: Callable[[Marks], set[V]]) -> set[V]:
+    """What the members say of one setting.
+
+    A rollout changes it, so where they differ, only the pending pods of the newest revision count.
+    """
+    said = {
+        marks: read({**marks[0], **marks[1]})
+        for marks in {(each.labels, each.annotations) for each in members}
+    }
+    if len(values := set[V]().union(*said.values())) < 2:
+        return values
+    voters = [each for each in members if said[each.labels, each.annotations]]
+    pending = [each for each in voters if not each.node_name]
+    newest = max(pending or voters, key=attrgetter("created", "key"))
+    voters = [each for each in pending if _revision(each) == _revision(newest)] or [newest]
+    return set[V]().union(*(said[each.labels, each.annotations] for each in voters))
+
+
+def _revision(pod: Pod) -> str:
+    if pod.owner and pod.owner.kind == "ReplicaSet":
+        return pod.owner.uid
+    return pod.labels.get("controller-revision-hash", "")
+
+
+def _sizes(marks: Marks) -> set[int]:
+    return {_size(key, marks[key]) for key in _SIZE_KEYS if key in marks}
+
+
+def _topologies(marks: Marks) -> set[str]:
+    return {marks[TOPOLOGY].strip()} if TOPOLOGY in marks else set()
 
 
 def _size(key: str, text: str) -> int:
@@ -115,10 +148,10 @@ def _agreed(what: str, values: set[V]) -> V | None:
     return next(iter(values), None)
 
 
-def _waiting_time(mark: Mapping[str, str]) -> float:
-    """A Go duration, such as 1m30s, in seconds. It is 0 where none is given."""
+def _waiting_times(marks: Marks) -> set[float]:
+    """A Go duration, such as 1m30s, in seconds."""
     key = f"{_KOORDINATOR}waiting-time"
-    text = mark.get(key, "").strip()
+    text = marks.get(key, "").strip()
     if text != "0" and not re.fullmatch(f"(?:{DURATION_PART}){{0,8}}", text):
         raise BadInput(f"{key} must be a duration such as 90s, not {text[:63]!r}")
-    return seconds_in(text)
+    return {seconds_in(text)} - {0}

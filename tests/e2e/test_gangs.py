@@ -6,13 +6,8 @@ from collections import Counter
 from pilotage.testing import node, pod
 from tests.support.objects import RACK, gang, manifest
 from tests.support.processes import wait_for
+from tests.support.readings import settled
 from tests.support.serving import RULES
-
-
-def settled(server):
-    wait_for(
-        lambda: server.metric("claims") == server.metric("gang_plans") == 0, "no claim to be left"
-    )
 
 
 def absent(member):

@@ -38,6 +38,31 @@ def gang(name, size, count=None, timeout=None, annotations=None, **each):
     ]
 
 
+def made_by(kind, name, *pods):
+    """These pods, as the controller of that name would make them."""
+    version = "batch/v1" if kind == "Job" else "apps/v1"
+    owner = {"apiVersion": version, "kind": kind, "name": name, "uid": name, "controller": True}
+    return [each | {"metadata": each["metadata"] | {"ownerReferences": [owner]}} for each in pods]
+
+
+def member(name, size, of="job", labels=None, **each):
+    """One member of a gang that needs `size`."""
+    return pod(name, labels={GANG: of, SIZE: str(size), **(labels or {})}, **each)
+
+
+def affinity(kind, labels, key="kubernetes.io/hostname"):
+    """`kind` is podAffinity or podAntiAffinity."""
+    term = {"topologyKey": key, "labelSelector": {"matchLabels": labels}}
+    return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def gpu_quota(gpus, namespace="default"):
+    """The arguments of a PoolQuota on all nodes."""
+    entry = {"name": "team", "namespaces": [namespace], "nodeSelector": {}}
+    entry["limits"] = {"nvidia.com/gpu": gpus}
+    return {"PoolQuota": {"quotas": [entry]}}
+
+
 def running(manifest, since="2026-01-01T00:00:00Z"):
     ready = [{"type": "Ready", "status": "True"}]
     return manifest | {"status": {"phase": "Running", "startTime": since, "conditions": ready}}

@@ -24,3 +24,9 @@ def wait_refreshes(server, count=1):
 
     before = begun()
     wait_for(lambda: begun() > before + count, "refreshes")
+
+
+def settled(server):
+    wait_for(
+        lambda: server.metric("claims") == server.metric("gang_plans") == 0, "no claim to be left"
+    )

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from dataclasses import replace
 
 from pilotage.cluster import Cluster
 from pilotage.engine.engine import Engine, Victims
@@ -89,6 +90,15 @@ class Rig:
         self.api.unseen.pop(f"default/{name}", None)
         self.cluster.delete(POD, f"default/{name}")
 
+    def change(self, name, **fields):
+        self.cluster.put(POD, replace(self.pod(name), **fields))
+
+    async def schedule(self, *names):
+        """Filter the pods, then bind all that got a node. Gives the nodes of all bound pods."""
+        chosen = {name: kept[0] for name in names if (kept := self.filter(name))}
+        await asyncio.wait_for(asyncio.gather(*(self.bind(*each) for each in chosen.items())), 30)
+        return self.bound
+
     def filter(self, name, offered=None):
         """The nodes that are kept. `self.reasons` gets the texts for the others."""
         names = offered or list(self.cluster.nodes)
@@ -117,7 +127,7 @@ class Rig:
         }
 
     async def settle(self):
-        for _ in range(20):
+        for _ in range(30):
             await asyncio.sleep(0)
 
     async def wait(self, seconds):

@@ -80,7 +80,9 @@ class Parts:
         self.evictions = evictions = Evictions(
             profiles, api, clock, self.lead, units, planner, preemption, saved, history, tasks
         )
-        self.broken_gangs = BrokenGangs(profiles, clock, ledger, groups, planner, gangs, evictions)
+        self.broken_gangs = BrokenGangs(
+            profiles, clock, ledger, groups, planner, gangs, preemption, evictions
+        )
 
         patches = Patches(api, clock, history) if wakes else None
         self.searches = Searches(clock)

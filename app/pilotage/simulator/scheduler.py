@@ -15,7 +15,7 @@ from pilotage.simulator.queue import Entry, Queue
 
 # In real time: a plugin's `permit` knows nothing of the simulated clock.
 PERMIT_PATIENCE = 10.0
-# How often one pod's failed bind gives the others another attempt. It keeps a run finite.
+# How often a pod's failed bind gives it and the others another attempt. It keeps a run finite.
 MAX_SETBACKS = 2
 
 # Objects as they were before a bind, each with its kind and key.
@@ -59,8 +59,8 @@ class Scheduler:
         """Pilotage has patched the pod, because it would now fit."""
         pod = self._cluster.pods[key]
         self._last_rejections.pop(shape_of(pod), None)
-        if (entry := self.queue.unschedulable.get(pod.uid)) and entry.setbacks <= MAX_SETBACKS:
-            self.queue.wake([entry], self._engine.now())
+        if entry := self.queue.unschedulable.get(pod.uid):
+            self._retry(entry)
 
     def retry_outdated(self) -> bool:
         """Wake the pods that were rejected before the last change, and say if there were any."""
@@ -148,6 +148,7 @@ class Scheduler:
             self._changes += entry.setbacks <= MAX_SETBACKS
             if isinstance(error, AttemptError):
                 self._fail(entry, error)
+                self._retry(entry)  # After an error, only its back-off applies.
                 return
             self._reject(entry, f"its bind took over {PERMIT_PATIENCE:g} s")
             raise
@@ -175,6 +176,10 @@ class Scheduler:
             for task in done:
                 task.result()
         return bool(ending)
+
+    def _retry(self, entry: Entry) -> None:
+        if entry.setbacks <= MAX_SETBACKS:
+            self.queue.wake([entry], self._engine.now())
 
     def _fail(self, entry: Entry, error: AttemptError) -> None:
         self._reject(entry, str(error))

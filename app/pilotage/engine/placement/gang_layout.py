@@ -105,18 +105,18 @@ class GangPlacer:
 
     def best(self) -> GangLayout:
         """The layout in the tightest domain that takes the gang, or else the closest attempt."""
-        request, members = self._request, self._by_size
+        request = self._request
         closest = GangLayout(None, obstacle=f"no node has the label {request.topology}")
-        alike = all(each.requests == members[0].requests for each in members)
         domains = self.domains(self._cluster.all_nodes(), tightest_first=True)
         for number, (domain, nodes) in enumerate(domains):
-            # Spreading the large members can leave no gap for the small ones, where packing would.
-            for pack in (False,) if alike else (False, True):
+            for count, pack in self._passes():
                 with self._cluster.trial():
-                    layout = self.fill(domain, nodes, pack=pack)
-                if len(layout.placed) >= request.needed:
+                    layout = self.fill(domain, nodes, count, pack=pack)
+                if len(layout.placed) >= count:
                     return layout
-                if not number or len(layout.placed) > len(closest.placed):
+                if count == request.needed and (
+                    not number or len(layout.placed) > len(closest.placed)
+                ):
                     closest = layout
             if self._out_of_time:
                 break
@@ -139,19 +139,20 @@ class GangPlacer:
         self,
         domain: Domain | None,
         nodes: Nodes,
+        count: int,
         *,
         pack: bool = False,
         room: RoomMaker | None = None,
     ) -> GangLayout:
-        """Place members until there are enough. They stay placed until the trial ends."""
+        """Place that many members, or as many as fit. They stay placed until the trial ends."""
         layout, members, how = GangLayout(domain), self._by_size, _Pass(nodes, pack, room)
-        if len(members) > self._request.needed and not pack:
+        if len(members) > count and not pack:
             # Not all will start now, so the important ones should.
             members = sorted(members, key=lambda each: -each.priority)
-        spare = len(members) - self._request.needed
+        spare = len(members) - count
         with ExitStack() as undo:
             for tied in affinity_sets(self._cluster, members):
-                wanted = min(self._request.needed - len(layout.placed), len(tied.members))
+                wanted = min(count - len(layout.placed), len(tied.members))
                 first = self._where_to_begin(tied, wanted, spare, how) if tied.keys else nodes
                 self._place_some(tied.members, wanted, first, how, layout, undo)
         return layout
@@ -159,6 +160,17 @@ class GangPlacer:
     @property
     def _out_of_time(self) -> bool:
         return self._clock.now() > self._deadline
+
+    def _passes(self) -> Iterator[tuple[int, bool]]:
+        """How many members to place, and whether to pack them."""
+        members, needed = self._by_size, self._request.needed
+        if len(members) > needed and len({each.priority for each in members}) > 1:
+            # Otherwise an important small member goes first, and may take a spare large one's room.
+            yield len(members), False
+        yield needed, False
+        # Spreading the large members can leave no gap for the small ones, where packing would.
+        if any(each.requests != members[0].requests for each in members):
+            yield needed, True
 
     def _where_to_begin(self, tied: AffinitySet, wanted: int, spare: int, how: _Pass) -> Nodes:
         """The nodes for a tied set's first member, from which the most of the others follow."""

@@ -14,6 +14,7 @@ from pilotage.engine.ledger import Ledger
 from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.planner import Planner
 from pilotage.engine.preemption.evictions import POST_FILTER_SECONDS, Evictions
+from pilotage.engine.preemption.preemption import Preemption
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.model import Pod
@@ -44,10 +45,12 @@ class BrokenGangs:
         groups: PodGroups,
         planner: Planner,
         gangs: Gangs,
+        preemption: Preemption,
         evictions: Evictions,
     ) -> None:
         self._profiles, self._clock, self._ledger, self._groups = profiles, clock, ledger, groups
         self._planner, self._gangs, self._evictions = planner, gangs, evictions
+        self._preemption = preemption
         self._breaks: list[_Break] = []
 
     def note_preempted(self, victim: Pod) -> None:
@@ -79,7 +82,7 @@ class BrokenGangs:
                 self._drop(each)
                 continue
             each.due = now + RETRY_SECONDS
-            if self._is_hopeless(status) and (each.plan is None or each.plan.ended):
+            if (each.plan is None or each.plan.ended) and self._may_go(status):
                 plan = each.plan = Plan(Purpose.TEARDOWN, evicting=True)
                 self._planner.start(plan, [], status.placed)
                 self._planner.run(plan, self._tear_down(each, plan))
@@ -87,9 +90,11 @@ class BrokenGangs:
     def next_due(self) -> float:
         return min((each.due for each in self._breaks), default=math.inf)
 
-    def _is_hopeless(self, status: GangStatus) -> bool:
-        """No replacement has a place, and none has a Binding on its way."""
-        return not any(each.uid in self._ledger.claims for each in status.waiting + status.placed)
+    def _may_go(self, status: GangStatus) -> bool:
+        """No replacement has a place, and the budgets would let all survivors go at once."""
+        if any(each.uid in self._ledger.claims for each in status.waiting + status.placed):
+            return False
+        return not self._preemption.cost_for(status.placed[0]).violating(status.placed)
 
     def _status_if_short(self, broken: _Break) -> GangStatus | None:
         group = self._groups.by_key.get(broken.gang)

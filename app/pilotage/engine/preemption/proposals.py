@@ -50,7 +50,7 @@ class Proposals:
             search.cost.reset()
             with self._cluster.trial():
                 room = _RoomMaker(self._cluster, self._evaluator, search)
-                layout = placer.fill(domain, nodes, room=room)
+                layout = placer.fill(domain, nodes, needed, room=room)
                 if len(layout.placed) >= needed:
                     no_victims = not search.cost.taken
                     proposal = search.conclude(layout.placed)
