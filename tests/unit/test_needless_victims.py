@@ -1,4 +1,4 @@
-"""Nobody is evicted in vain: what a victim costs, who is leaving anyway, and limits across nodes."""
+"""Nobody is evicted in vain: costs, pods that are leaving anyway, and limits across nodes."""
 
 import pytest
 

@@ -15,11 +15,12 @@ from tests.support.serving import RULES
 pytestmark = pytest.mark.anyio
 
 SLOT = {"resources": {"example.com/slot": 1}}
+ONE_SLOT = {"labels": {"slots": "1"}}
 EVICTING = {"enabled": ["Slots", "Evictor"], "load": RULES}
 
 
 async def held_in_dry_run():
-    rig = Rig(node("a", labels={"slots": "1"}), node("b"), pod("low", node="a", **SLOT), **EVICTING)
+    rig = Rig(node("a", **ONE_SLOT), node("b"), pod("low", node="a", **SLOT), **EVICTING)
     rig.add(pod("urgent", priority=9, **SLOT))
     evict, answered = rig.api.evict, asyncio.Event()
 
@@ -43,12 +44,12 @@ MEANWHILE = {
     "deleted, and not seen yet": lambda rig: setattr(rig.api, "read", unseen),
     "terminating": lambda rig: rig.change("urgent", terminating=True),
     "bound elsewhere": lambda rig: rig.change("urgent", node_name="b"),
-    "given another node": lambda rig: (rig.add(node("b", labels={"slots": "1"})), rig.filter("urgent")),
+    "given another node": lambda rig: (rig.add(node("b", **ONE_SLOT)), rig.filter("urgent")),
     "the Lease changed hands": lambda rig: rig.engine.stand_down("handover"),
     "the Lease cannot be read": lambda rig: setattr(rig.engine.lead, "held", lambda: False),
-    "the node was cordoned": lambda rig: rig.add(node("a", labels={"slots": "1"}, unschedulable=True)),
+    "the node was cordoned": lambda rig: rig.add(node("a", **ONE_SLOT, unschedulable=True)),
     "another pod took the room": lambda rig: rig.add(pod("static", node="a", priority=9, **SLOT)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("change", [None, *MEANWHILE])
