@@ -108,7 +108,11 @@ def test_no_eviction_follows_a_dry_run_that_the_preemptor_did_not_outlast(
     def evictions():
         return [each.params.get("dryRun") for each in proxy.seen if each.path.endswith("/eviction")]
 
-    proxy.fault = lambda seen: None if seen.path.endswith("/eviction") and answer.wait(60) else None
+    def hold_evictions(seen):
+        if seen.path.endswith("/eviction"):
+            answer.wait(60)
+
+    proxy.fault = hold_evictions
     kubeconfig = plane.write_kubeconfig("proxied", server=proxy.url)
     server = stack(mode, ["Slots", "Evictor"], load=RULES, kubeconfig=kubeconfig)
     (urgent,) = plane.create(pod("urgent", **SLOT, **HIGH))

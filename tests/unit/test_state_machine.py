@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import os
 import random
 from collections import Counter
 from contextvars import Context
@@ -19,10 +20,12 @@ from pilotage.framework.policy import Policy
 from pilotage.framework.profile import Profile
 from pilotage.model.pod_spec import PodSpec
 from pilotage.testing import node, pod
-from tests.support.objects import RACK, gang
+from tests.support.objects import RACK, gang, gpu_quota
 from tests.support.rig import FlakyApi, Rig
 
 GPUS = {"a": 4, "b": 4, "c": 2, "d": 2}
+QUOTA = 9
+TEARING_DOWN = {"Evictor": {"brokenGangSeconds": 5}}
 
 
 def pods_known_to(parts):
@@ -31,7 +34,7 @@ def pods_known_to(parts):
     The history is left out, which names pods on purpose, and so is the fake API server.
     """
     skipped = type, ModuleType, FunctionType, History, FlakyApi, Rig, Policy, Profile, Hook, PodSpec
-    skipped += asyncio.AbstractEventLoop, Context
+    skipped += asyncio.AbstractEventLoop, Context, Machine
     seen, found, left = set(), set(), [parts]
     while left:
         each = left.pop()
@@ -53,13 +56,18 @@ class Machine:
             node(name, gpu=gpus, labels={"rack": str(i % 2)})
             for i, (name, gpus) in enumerate(GPUS.items())
         ]
-        self.rig = Rig(*nodes, mode=["advise", "decide"][seed % 2])
+        self.evicting = seed % 4 > 1
+        capped = {"enabled": ["PoolQuota", "Evictor"], "args": gpu_quota(QUOTA) | TEARING_DOWN}
+        self.rig = Rig(
+            *nodes, mode=["advise", "decide"][seed % 2], **capped if self.evicting else {}
+        )
+        self.rig.cluster.observers.append(self.note_gone)
         self.rig.api.lagging = seed % 3 > 0
         self.chosen, self.binds, self.gone = {}, [], set()
 
-    def remove(self, name):
-        self.gone.add(self.rig.pod(name).uid)
-        self.rig.delete(name)
+    def note_gone(self, _kind, old, new):
+        if new is None:
+            self.gone.add(old.uid)
 
     def pending(self):
         return [each.name for each in self.rig.cluster.pods.values() if each.pending]
@@ -100,19 +108,32 @@ class Machine:
     async def preempt(self):
         if self.pending():
             name, nodes = self.dice.choice(self.pending()), self.rig.cluster.nodes
-            proposed = {key: [each.name for each in info.pods][:2] for key, info in nodes.items()}
+            urgency = self.rig.pod(name).priority + self.dice.choice([0, 9])
+            proposed = {
+                key: [each.name for each in info.pods if each.priority < urgency][:2]
+                for key, info in nodes.items()
+            }
             for victims in self.rig.preempt(name, **proposed).values():
                 for victim in victims:
                     assert self.rig.pod(victim).priority < self.rig.pod(name).priority
                     assert (
                         f"default/{victim}" in self.rig.api.unseen or self.rig.pod(victim).node_name
                     )
-                    self.remove(victim)
+                    self.terminate(victim)
 
     async def delete(self):
         for each in list(self.rig.cluster.pods.values()):
             if self.dice.random() < 0.2:
-                self.remove(each.name)
+                self.terminate(each.name)
+
+    def terminate(self, name):
+        if self.rig.pod(name).node_name and self.dice.random() < 0.3:
+            self.rig.change(name, terminating=True)
+        else:
+            self.rig.delete(name)
+
+    async def stand_down(self):
+        self.rig.engine.stand_down("a handover")
 
     async def wait(self):
         await self.rig.wait(self.dice.choice([0.2, 1, 5, 70]))
@@ -133,6 +154,7 @@ class Machine:
         for each in (firm | stored).values():
             used[each.node_name] += each.requests["nvidia.com/gpu"]
         assert all(used[name] <= gpus for name, gpus in GPUS.items())
+        assert not self.evicting or used.total() <= QUOTA
         bound = {each.uid for each in rig.cluster.pods.values() if each.node_name}
         assert set(rig.cluster.placed) == bound | set(rig.parts.ledger.claims)
         assert {f"default/{name}" for name in rig.claims} <= set(rig.cluster.pods)
@@ -149,7 +171,7 @@ class Machine:
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MACHINE_SEEDS", 32))))
 async def test_no_node_is_overfilled_and_no_claim_leaks(seed):
     machine = Machine(seed)
     rig = machine.rig
@@ -161,6 +183,7 @@ async def test_no_node_is_overfilled_and_no_claim_leaks(seed):
         "delete": 2,
         "wait": 2,
         "catch_up": 2,
+        "stand_down": 0.2,
     }
     for step in machine.dice.choices(list(steps), list(steps.values()), k=200):
         await getattr(machine, step)()
