@@ -68,6 +68,6 @@ def running(manifest, since="2026-01-01T00:00:00Z"):
     return manifest | {"status": {"phase": "Running", "startTime": since, "conditions": ready}}
 
 
-def unschedulable(made):
-    condition = {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available"}
+def unschedulable(made, message="0/1 nodes are available"):
+    condition = {"type": "PodScheduled", "status": "False", "message": message}
     return made | {"status": {"conditions": [condition]}}

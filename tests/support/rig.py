@@ -38,6 +38,11 @@ class FlakyApi(MemoryApi):
         if error:
             raise error
 
+    async def evict(self, pod, *, dry_run=False):
+        await super().evict(pod, dry_run=dry_run)
+        if not dry_run:
+            self.unseen.pop(pod.key, None)
+
     async def read(self, kind, key):
         if self.read_error:
             raise self.read_error

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from pilotage.engine.errors import AttemptError
 from pilotage.insight.diagnosis import diagnose, finish
 from pilotage.model import HOSTNAME, ZONE
 from pilotage.testing import cluster, node, pod
@@ -48,6 +49,10 @@ async def test_a_member_never_takes_a_fellows_planned_place():
     assert sorted(rig.claims) == names("job", 2)
 
 
+def lonely(worker):
+    return unschedulable(worker, "1 node(s) didn't match pod affinity rules")
+
+
 def with_leader(workers=2, key=HOSTNAME, name="leader", size=None, **each):
     size, role = size or workers + 1, {"role": name}
     near = affinity("podAffinity", role, key)
@@ -57,19 +62,30 @@ def with_leader(workers=2, key=HOSTNAME, name="leader", size=None, **each):
 
 async def test_a_leader_is_bound_first_where_its_workers_sleep_until_then():
     leader, *workers = with_leader()
-    rig = Rig(node("a", gpu=2), leader, *map(unschedulable, workers), pod("rival", gpu=1))
+    rig = Rig(node("a", gpu=2), leader, *map(lonely, workers), pod("rival", gpu=1))
     assert await rig.schedule("leader", "rival") == {"leader": "a"}
     assert len(await rig.schedule(*names("leaders", 2))) == 3
+
+
+@pytest.mark.parametrize("doubt", ["another reason", "a resource claim"])
+async def test_a_leader_waits_for_workers_that_its_bind_may_not_help(doubt):
+    claims = [{"name": "gpu", "resourceClaimName": "gpu"}] if doubt == "a resource claim" else []
+    leader, *workers = with_leader(resourceClaims=claims)
+    rig = Rig(node("a", gpu=2), leader, *map(lonely if claims else unschedulable, workers))
+    held = await rig.start_bind("leader", *rig.filter("leader"))
+    await rig.wait(61)
+    with pytest.raises(AttemptError, match="only 1 of 3 members arrived"):
+        await held
 
 
 async def test_a_leader_waits_for_workers_that_have_not_been_tried_yet():
     leader, *workers = with_leader()
     rig = Rig(node("a", gpu=2), leader, *workers)
     held = await rig.start_bind("leader", *rig.filter("leader"))
-    rig.add(unschedulable(workers[0]))
+    rig.add(lonely(workers[0]))
     await rig.settle()
     assert rig.bound == {}
-    rig.add(unschedulable(workers[1]))
+    rig.add(lonely(workers[1]))
     await held
     assert rig.bound == {"leader": "a"}
 
@@ -176,12 +192,14 @@ async def test_a_rollout_proceeds_while_the_old_revision_is_pending_too():
 
 
 @pytest.mark.parametrize("restart", [False, True])
-@pytest.mark.parametrize("first", ["running", "partly done", "done"])
+@pytest.mark.parametrize("first", ["running", "partly done", "partly deleted", "done"])
 async def test_a_second_run_under_the_same_name_starts_whole_or_waits(first, restart):
     rig = await started(*job("one"), gpus=4)
-    ended = {"running": 0, "partly done": 1, "done": 3}[first]
+    ended = {"running": 0, "partly done": 1, "partly deleted": 2, "done": 3}[first]
     for name in names("one", ended):
         rig.change(name, phase="Succeeded")
+        if first == "partly deleted":
+            rig.delete(name)
     rig.add(pod("filler", gpu=ended, node="a"))
     for count, reason in ((1, "1 of 3 exist"), (3, "1 of 3 members fit")):
         now(rig, job("two", count))
@@ -208,15 +226,15 @@ async def test_a_replacement_does_not_wait_for_a_later_run():
     assert sorted(await rig.schedule("two-0", "one-3")) == ["one-1", "one-2", "one-3"]
 
 
-@pytest.mark.parametrize("late", ["another role", "a Job made again"])
+@pytest.mark.parametrize("late", ["another role", "a Job made again", "a spare Job"])
 async def test_a_late_job_that_is_no_run_of_its_own_joins_the_one_that_runs(late):
-    rig = await started(*job("x", 2), *job("y", 1))
+    rig = await started(*job("x", 2), *job("y", 1), gpus=4)
     if late == "a Job made again":
         rig.change("y-0", phase="Failed")
     now(rig, job("late", 1, gpu=0 if late == "another role" else 1))
     assert rig.filter("late-0") == []
     await rig.wait(6)
-    rig.parts.clock.changed_outside()
+    assert rig.api.patches == [("default/late-0", None)]
     assert "late-0" in await rig.schedule("late-0")
 
 

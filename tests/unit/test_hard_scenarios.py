@@ -76,6 +76,15 @@ def test_members_share_a_slow_refusal_although_the_cluster_is_busy(verb):
     assert rig.judged > once
 
 
+def test_preempt_does_not_lay_out_again_a_gang_that_filter_has_refused():
+    rig = slow_rig(node("a", gpu=4), *gang("job", 8, gpu=1, preemptionPolicy="Never"))
+    rig.filter("job-0")
+    once = rig.judged
+    for i in range(1, 8):
+        assert not rig.filter(f"job-{i}") + list(rig.preempt(f"job-{i}", a=[]))
+    assert rig.judged == once
+
+
 async def test_a_gang_that_was_refused_slowly_is_woken_when_it_fits():
     rig = slow_rig(node("a", gpu=2), *gang("job", 3, gpu=1))
     assert [rig.filter(f"job-{i}") for i in range(3)] == [[]] * 3

@@ -64,7 +64,8 @@ async def test_the_loop_says_when_it_next_has_work():
     rig = Rig(node("a", cpu=1), pod("first", cpu=1), pod("second", cpu=1))
     loop, start, times = rig.engine.loop, rig.now, []
     assert loop.next_due == math.inf
-    rig.filter("first"), rig.filter("second")
+    rig.add(node("full", cpu=0))
+    rig.filter("first"), rig.filter("second", ["a"])
     while loop.next_due < math.inf:
         await rig.wait(loop.next_due - rig.now)
         times.append(round(rig.now - start, 1))

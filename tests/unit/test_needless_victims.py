@@ -125,6 +125,22 @@ async def test_a_terminating_pod_counts_as_gone_until_it_is_overdue(priority):
     assert rig.preempt("urgent", a=["going"], b=["low"]) == {"b": ["low"]}
 
 
+def test_a_pod_that_was_stuck_before_a_restart_is_not_waited_for():
+    stuck = pod("stuck", gpu=1, node="a", terminationGracePeriodSeconds=3600)
+    stuck["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    rig = Rig(node("a", gpu=1), node("b", gpu=1), stuck, pod("low", gpu=1, node="b"), URGENT)
+    assert rig.preempt("urgent", a=["stuck"], b=["low"]) == {"b": ["low"]}
+
+
+def test_two_pods_do_not_both_count_on_one_spare_member():
+    elastic = [member(f"elastic-{name}", 2, gpu=1, node=name) for name in "abd"]
+    nodes = (node(name, gpu=1) for name in "abcd")
+    rig = Rig(*nodes, *elastic, running(pod("lone", gpu=1, node="c")), URGENT)
+    rig.add(pod("next", gpu=1, priority=9))
+    assert rig.preempt("urgent", a=["elastic-a"], c=["lone"]) == {"a": ["elastic-a"]}
+    assert rig.preempt("next", b=["elastic-b"], c=["lone"]) == {"c": ["lone"]}
+
+
 def test_two_pods_share_one_large_victim():
     pods = pod("big", gpu=8, node="a"), pod("dear", gpu=1, node="b", priority=5)
     rig = Rig(node("a", gpu=8), node("b", gpu=1), *pods, URGENT, pod("next", gpu=1, priority=9))

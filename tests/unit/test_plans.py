@@ -5,10 +5,12 @@ import json
 
 import pytest
 
+from pilotage.engine.errors import AttemptError
 from pilotage.engine.placement.shapes import SAVED_PLAN
 from pilotage.framework import ApiError, Plugin, Reject
+from pilotage.model import NODE
 from pilotage.testing import node, pod
-from tests.support.objects import affinity, gang, member
+from tests.support.objects import affinity, gang, gpu_quota, member
 from tests.support.rig import Rig
 from tests.support.serving import RULES
 
@@ -45,6 +47,7 @@ MEANWHILE = {
     "terminating": lambda rig: rig.change("urgent", terminating=True),
     "bound elsewhere": lambda rig: rig.change("urgent", node_name="b"),
     "given another node": lambda rig: (rig.add(node("b", **ONE_SLOT)), rig.filter("urgent")),
+    "room came free": lambda rig: rig.add(node("b", **ONE_SLOT)),
     "the Lease changed hands": lambda rig: rig.engine.stand_down("handover"),
     "the Lease cannot be read": lambda rig: setattr(rig.engine.lead, "held", lambda: False),
     "the node was cordoned": lambda rig: rig.add(node("a", **ONE_SLOT, unschedulable=True)),
@@ -128,6 +131,38 @@ def test_a_bind_by_someone_else_voids_a_plan_that_it_leaves_no_room_for(gpus, le
     rig.filter("job-0")
     rig.add(pod("foreign", gpu=gpus, node="a", schedulerName="other"))
     assert sorted(rig.claims) == left
+
+
+@pytest.mark.parametrize("change", [pod("static", gpu=1, node="a"), node("a", gpu=0), None])
+async def test_a_gang_is_not_bound_if_a_held_members_room_has_gone(change):
+    rig = Rig(node("a", gpu=1), node("b", gpu=1), *gang("job", 2, gpu=1))
+    held = await rig.start_bind("job-0", *rig.filter("job-0", ["a"]))
+    rig.add(change) if change else rig.cluster.delete(NODE, "a")
+    await asyncio.gather(rig.schedule("job-1"), return_exceptions=True)
+    with pytest.raises(AttemptError, match=r"taken its place|no longer fits on a"):
+        await held
+    assert not {"job-0", "job-1"} & set(rig.bound)
+
+
+async def test_two_plans_on_one_quota_do_not_cancel_each_other():
+    lows = (pod(f"low-{name}", gpu=1, node=name) for name in "ab")
+    highs = (pod(f"high-{name}", gpu=1, priority=9) for name in "ab")
+    nodes = (node(name, gpu=2) for name in "ab")
+    rig = Rig(*nodes, *lows, *highs, enabled=["PoolQuota", "Evictor"], args=gpu_quota(2))
+    evict, answered = rig.api.evict, asyncio.Event()
+
+    async def slow(victim, *, dry_run):
+        await answered.wait()
+        await (evict(victim, dry_run=True) if dry_run else asyncio.sleep(0))
+        rig.change(victim.name, terminating=not dry_run)
+
+    rig.api.evict = slow
+    rig.filter("high-a"), rig.filter("high-b")
+    await rig.wait(1)
+    answered.set()
+    await rig.settle()
+    assert [rig.pod(f"low-{name}").terminating for name in "ab"] == [True, True]
+    assert sorted(rig.claims) == ["high-a", "high-b"]
 
 
 async def preempted_and_restarted(seconds=0):

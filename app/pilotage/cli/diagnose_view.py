@@ -9,7 +9,7 @@ from rich.text import Text
 
 from pilotage.cli.terminal import indented, styled
 from pilotage.insight.diagnosis import Report
-from pilotage.insight.diagnosis.capacity import Room
+from pilotage.insight.diagnosis.capacity import FreeRoom
 from pilotage.insight.diagnosis.entries import Entry, about, counted
 
 DETAILS_SHOWN = 8
@@ -66,7 +66,7 @@ def _room_table(report: Report) -> Table:
     return table
 
 
-def _largest(resource: str, room: Room) -> str:
+def _largest(resource: str, room: FreeRoom) -> str:
     if not room.node:
         return "none"
     text = f"{about(resource, room.largest)} on {room.node}"

@@ -93,16 +93,16 @@ def _from_files(engine: Engine, files: list[Path], namespace: str) -> list[Pod]:
     explainer = Explainer(engine)
     pods = [explainer.stand_in(each) for each in controllers.bare_pods]
     for each in pods:
-        engine.count_in(each)
+        engine.add_gang_member(each)
     controllers.adopt()
     for workload in controllers.workloads:
         numbers = controllers.numbers(workload)
         pods.append(explainer.stand_in(controllers.replica(workload, next(numbers))))
-        if engine.count_in(pods[-1]):
+        if engine.add_gang_member(pods[-1]):
             # A gang is judged whole, so its other members have to exist.
             for number in islice(numbers, max(workload.replicas - 1, 0)):
                 fellow = explainer.stand_in(controllers.replica(workload, number))
-                engine.count_in(fellow)
+                engine.add_gang_member(fellow)
     return pods
 
 

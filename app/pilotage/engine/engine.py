@@ -124,16 +124,14 @@ class Engine:
         member = parts.units.track(pod)
         member.attempted, member.error = pod, ""
         parts.planner.begin_attempt(member)
-        if member.unit.gang:
-            choice = parts.gangs.choose(member, pod, nodes)
-        else:
-            pick = decide or parts.profiles.of(pod).decides(pod)
-            held = member.plan.claims[pod.uid].pod.node_name if member.plan else ""
-            choice = parts.evaluator.choose(pod, nodes, pick=pick, prefer=held)
+        pick = decide or parts.profiles.of(pod).decides(pod)
+        choice = parts.gangs.choose(member, pod, nodes, pick=pick)
         if choice.placed:
             parts.reserver.reserve(member, choice.placed)
         if choice.verdicts.feasible:
             member.rejected = None
+            if member.unit.declined and member.unit.declined.member is member:
+                member.unit.declined = None
         else:
             parts.waker.note_rejection(member, pod, nodes)
             parts.preempt_verb.note_offer(member, nodes)
@@ -194,7 +192,7 @@ class Engine:
         if not (proposal and accept(proposal.placed)):
             return []
         plan = parts.preemption.start(member, proposal)
-        plan.named.update(plan.victims)
+        plan.requested.update(plan.victims)
         return plan.leaving
 
     async def bind(self, key: str, uid: str, node_name: str, hang_up: HangUp | None = None) -> None:
@@ -204,7 +202,7 @@ class Engine:
             await self._parts.binder.bind(key, uid, node_name, hang_up)
             decision.outcome = "bound"
 
-    def count_in(self, pod: Pod) -> str:
+    def add_gang_member(self, pod: Pod) -> str:
         """Count a pod that the cluster does not have towards its gang, and give the gang's key."""
         if not self._parts.units.is_settled(pod):
             self._parts.units.track(pod)
@@ -238,7 +236,7 @@ class Engine:
         if pod and parts.profiles.note_caller(pod):
             parts.recovery.start_over()
         parts.recovery.catch_up()
-        parts.remainders.plan()
+        parts.partly_bound.plan()
 
     def _offered(self, names: Offered) -> tuple[Nodes, Ints]:
         """The nodes that are known, and their positions among the names."""

@@ -22,10 +22,10 @@ def dispatch(parts: Parts, kind: Kind[Any], old: Any, new: Any) -> None:
 
 
 def _still_pending(parts: Parts, old: Pod | None, pod: Pod) -> None:
-    # The notes that kube-scheduler and Pilotage write on a pending pod change no verdict.
-    if not (old and old.pending and shape_of(old) == shape_of(pod)):
-        parts.clock.changed()
     gang = parts.groups.observe(pod)
+    # A new pod that is in no gang changes no other's verdict. Nor do the scheduler's notes on one.
+    if (not old.pending or shape_of(old) != shape_of(pod)) if old else gang:
+        parts.clock.changed()
     if not (gang or parts.profiles.serves(pod) or pod.uid in parts.units.members):
         return
     member, before = parts.units.observe(pod, gang), old.nominated_node if old else ""
@@ -42,7 +42,7 @@ def _not_pending(parts: Parts, old: Pod | None, new: Pod | None) -> None:
     node_name, claim = new.node_name if new else "", parts.ledger.claims.get(pod.uid)
     if member := parts.units.members.get(pod.uid):
         if member.plan and not node_name:
-            parts.gangs.find_stand_in(member)
+            parts.gangs.replace_in_plan(member)
         parts.units.forget(pod.uid, node_name)
     elif claim:
         parts.ledger.settle(pod.uid, node_name)

@@ -30,7 +30,7 @@ log = structlog.get_logger()
 class Loop:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._clock = parts, parts.clock
-        self._refreshers = refreshers(parts.profiles, parts.clock)
+        self._refreshers = refreshers(parts.profiles, self.start_over)
         self._background = Tasks()
 
     async def refresh(self) -> None:
@@ -66,6 +66,11 @@ class Loop:
         parts = self._parts
         waiting = parts.waker, parts.recalls, parts.broken_gangs
         return min(each.next_due() for each in (parts.ledger, parts.planner, parts.units, *waiting))
+
+    def start_over(self) -> None:
+        """Read nominations and saved plans again, and judge all waiting pods afresh."""
+        self._parts.recovery.start_over()
+        self._clock.changed_outside()
 
     def inherit(self) -> None:
         """Take on the pods that were unschedulable before this engine started."""

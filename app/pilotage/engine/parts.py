@@ -8,7 +8,7 @@ from pilotage.engine.clock import Clock
 from pilotage.engine.gangs.barrier import Barriers
 from pilotage.engine.gangs.gangs import Gangs
 from pilotage.engine.gangs.membership import PodGroups
-from pilotage.engine.gangs.remainders import Remainders
+from pilotage.engine.gangs.partly_bound import PartlyBoundGangs
 from pilotage.engine.history import History
 from pilotage.engine.lead import Lead
 from pilotage.engine.ledger import Ledger
@@ -16,6 +16,7 @@ from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.planner import Planner
 from pilotage.engine.preemption.broken_gangs import BrokenGangs
 from pilotage.engine.preemption.evictions import Evictions
+from pilotage.engine.preemption.leaving import Leaving
 from pilotage.engine.preemption.preemption import Preemption
 from pilotage.engine.preemption.saved_plans import SavedPlans
 from pilotage.engine.preemption.verb import PreemptVerb
@@ -68,11 +69,13 @@ class Parts:
 
         basics = cluster, profiles, clock, ledger
         self.gangs = gangs = Gangs(*basics, groups, units, evaluator, planner)
-        self.barriers = Barriers(api, units, planner, gangs)
-        self.remainders = Remainders(profiles, clock, ledger, groups, units, planner, gangs)
+        self.barriers = Barriers(api, units, self.uncached, planner, gangs)
+        self.partly_bound = PartlyBoundGangs(profiles, clock, ledger, groups, units, planner, gangs)
 
-        self.preemption = preemption = Preemption(*basics, groups, units, evaluator, planner, gangs)
-        self.leaving = preemption.leaving
+        self.leaving = Leaving(cluster, clock, planner, live=api.live)
+        self.preemption = preemption = Preemption(
+            *basics, groups, units, evaluator, planner, gangs, self.leaving
+        )
         self.preempt_verb = PreemptVerb(cluster, clock, planner, gangs, preemption)
         self.saved_plans = saved = SavedPlans(
             cluster, api, clock, units, evaluator, planner, self.leaving
@@ -92,7 +95,7 @@ class Parts:
         self.recalls = Recalls(clock, ledger, units, self.preempt_verb, evictions, patches, tasks)
 
         self.reserver = Reserver(
-            *basics, self.uncached, evaluator, planner, gangs, self.remainders, self.after_binds
+            *basics, self.uncached, evaluator, planner, gangs, self.partly_bound, self.after_binds
         )
         self.binder = Binder(
             cluster,
@@ -113,6 +116,6 @@ class Parts:
             evaluator,
             planner,
             saved,
-            self.remainders,
+            self.partly_bound,
             enabled=holds_room,
         )

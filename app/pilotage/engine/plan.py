@@ -62,7 +62,7 @@ class Plan:
     awaited: dict[str, Pod] = field(default_factory=dict)
     limit: float = math.inf
     # The victims that kube-scheduler or a plugin has been told to remove.
-    named: set[str] = field(default_factory=set)
+    requested: set[str] = field(default_factory=set)
     task: asyncio.Task[object] | None = None
     ended: bool = False
     # A plugin evicts the victims, and not kube-scheduler.
@@ -89,6 +89,6 @@ class Plan:
         return [*self.victims.values(), *self.awaited.values()]
 
     @property
-    def unnamed(self) -> list[Pod]:
+    def unrequested(self) -> list[Pod]:
         """The victims that nobody has been told to remove yet."""
-        return [each for uid, each in self.victims.items() if uid not in self.named]
+        return [each for uid, each in self.victims.items() if uid not in self.requested]

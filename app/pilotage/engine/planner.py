@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -95,17 +96,13 @@ class Planner:
             member.plan, plan.claims[claim.pod.uid] = plan, claim
             claim.on_end.append(partial(self._claim_ended, plan))
 
-    def place(self, plan: Plan, placed: Pod) -> None:
-        """Hold this place for a pod as part of the plan, in place of any that it had."""
-        self._detach(plan, placed.uid)
-        self.join(plan, self._ledger.make(placed, plan.state))
-        self._displace_lower(placed)
-
-    def swap(self, plan: Plan, first: Pod, second: Pod) -> None:
-        """Give two of its pods each other's places."""
-        for placed in (first, second):
-            self._detach(plan, placed.uid)
-            self.join(plan, self._ledger.make(placed, plan.state))
+    def place(self, plan: Plan, *placed: Pod) -> None:
+        """Hold these places as part of the plan, in place of any that the pods had."""
+        for pod in placed:
+            self._detach(plan, pod.uid)
+            self.join(plan, self._ledger.make(pod, plan.state))
+        for pod in placed:
+            self._displace_lower(pod)
 
     def reserve(self, member: Member, placed: Pod, expires: float) -> Claim:
         """Make a firm claim for a pod that goes to its node now."""
@@ -132,6 +129,7 @@ class Planner:
         barrier, unit = plan.barrier, self._units.gangs[plan.gang]
         assert barrier
         plan.barrier, plan.needed, unit.plan, unit.cool_down = None, 0, None, None
+        plan.expires = max(plan.expires, self._clock.now() + 2 * PATIENCE_SECONDS)
         for uid in [uid for uid, claim in plan.claims.items() if not claim.state.soft]:
             self._detach(plan, uid)
         if not plan.claims:
@@ -153,38 +151,57 @@ class Planner:
         members = plan.placed
         if not members:
             return not plan.ended
-        with self._evaluator.view(min(members, key=lambda each: each.priority)):
-            for each in plan.leaving:
-                self._cluster.lift(each.uid)
+        with self.after_departures(members):
             for member in members:
                 self._cluster.place(member)
             return all(map(self._evaluator.fits_where_placed, members))
 
-    def named_victims(self, but: Plan | None = None) -> set[str]:
+    @contextmanager
+    def after_departures(self, placed: Sequence[Pod]) -> Iterator[None]:
+        """The view of the weakest of these pods, once all that leave for any plan are gone."""
+        nodes = filter(None, (self._cluster.nodes.get(each.node_name) for each in placed))
+        leaving = [each for node in nodes for each in node.pods if each.terminating]
+        leaving += (each for plan in self.plans for each in plan.leaving)
+        with self._evaluator.view(min(placed, key=lambda each: each.priority)):
+            for each in leaving:
+                self._cluster.lift(each.uid)
+            yield
+
+    def has_room(self, claim: Claim) -> bool:
+        """By the filters that /bind runs again. Only a soft claim may count on pods that leave."""
+        pod = claim.pod
+        try:
+            with self.after_departures([pod]) if claim.state.soft else self._evaluator.view(pod):
+                return self._evaluator.fits_where_placed(pod, recheck=True)
+        except PluginError:
+            return False
+
+    def requested_victims(self, but: Plan | None = None) -> set[str]:
         """The UIDs of the pods that someone has been told to remove."""
-        return {uid for plan in self.plans if plan is not but for uid in plan.named}
+        return {uid for plan in self.plans if plan is not but for uid in plan.requested}
 
     def is_victim(self, uid: str) -> bool:
-        return any(uid in plan.named for plan in self.plans)
+        return any(uid in plan.requested for plan in self.plans)
 
     def note_gone(self, uid: str) -> None:
         """A pod has left its node."""
         for plan in self.plans:
             if plan.victims.pop(uid, None) or plan.awaited.pop(uid, None):
-                plan.named.discard(uid)
+                plan.requested.discard(uid)
                 plan.expires = self._clock.now() + PATIENCE_SECONDS
 
     def note_foreign_bind(self, pod: Pod) -> None:
         """Someone else has put a pod on a node. Plans that it leaves no room for are void."""
-        self._release_crowded(pod, math.inf, f"{pod.key} has taken its place")
+        unsent = (each for each in self._claims_beside(pod, self._ledger.claims) if not each.sent)
+        self._release_crowded(unsent, f"{pod.key} has taken its place")
 
     def expire(self, now: float) -> None:
-        named = self.named_victims()
+        requested = self.requested_victims()
         for plan in list(self.plans):
             if self.under_way(plan):
                 plan.expires = min(now + PATIENCE_SECONDS, plan.limit)
             awaited = filter(None, map(self._cluster.placed.get, plan.awaited))
-            if any(not each.terminating and each.uid not in named for each in awaited):
+            if any(not each.terminating and each.uid not in requested for each in awaited):
                 self.cancel(plan, "a pod that was to leave is staying")
             elif plan.expires <= now and plan.barrier:
                 why = f"only {len(plan.barrier.arrived)} of {plan.needed} members arrived in time"
@@ -213,28 +230,20 @@ class Planner:
             self.cancel(plan, why, cool_down=claim.end is End.FAILED)
 
     def _displace_lower(self, placed: Pod) -> None:
-        self._release_crowded(placed, placed.priority, f"{placed.key} has a higher priority")
+        outranked = [
+            each
+            for each in self._claims_beside(placed, self._ledger.soft)
+            if each.pod.priority < placed.priority
+            and not self._evaluator.same_gang(placed, each.pod.uid)
+        ]
+        if outranked:
+            self._release_crowded(outranked, f"{placed.key} has a higher priority")
 
-    def _release_crowded(self, newcomer: Pod, below: float, why: str) -> None:
-        """Release the soft claims `below` a priority that no longer fit on the newcomer's node."""
-        soft = self._ledger.soft
-        if not soft or (node := self._cluster.nodes.get(newcomer.node_name)) is None:
-            return
-        claims = [soft[uid] for uid in node.by_uid if uid in soft]
-        plans = filter(None, (self._units.members[each.pod.uid].plan for each in claims))
-        leaving = {each.uid for plan in plans for each in plan.leaving}
-        leaving.update(each.uid for each in node.pods if each.terminating)
+    def _claims_beside(self, pod: Pod, claims: Mapping[str, Claim]) -> list[Claim]:
+        node = self._cluster.nodes.get(pod.node_name) if claims else None
+        return [claims[uid] for uid in node.by_uid if uid in claims] if node else []
+
+    def _release_crowded(self, claims: Iterable[Claim], why: str) -> None:
         for claim in sorted(claims, key=lambda each: each.pod.priority):
-            pod = claim.pod
-            outranked = pod.priority < below and not self._evaluator.same_gang(newcomer, pod.uid)
-            if outranked and not claim.end and not self._has_room(pod, leaving):
+            if not (claim.end or self.has_room(claim)):
                 self._ledger.release(claim, why=why)
-
-    def _has_room(self, placed: Pod, leaving: Iterable[str]) -> bool:
-        try:
-            with self._evaluator.view(placed):
-                for uid in leaving:
-                    self._cluster.lift(uid)
-                return self._evaluator.fits_where_placed(placed, recheck=True)
-        except PluginError:
-            return False

@@ -3,11 +3,12 @@
 Pilotage keeps nothing on disk, so this is also how it carries on after a restart or a handover.
 """
 
+import math
 from contextlib import suppress
 
 from pilotage.cluster import Cluster
 from pilotage.engine.errors import PluginError
-from pilotage.engine.gangs.remainders import Remainders
+from pilotage.engine.gangs.partly_bound import PartlyBoundGangs
 from pilotage.engine.ledger import Ledger
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.plan import Plan, Purpose
@@ -29,13 +30,13 @@ class Recovery:
         evaluator: Evaluator,
         planner: Planner,
         saved_plans: SavedPlans,
-        remainders: Remainders,
+        partly_bound: PartlyBoundGangs,
         *,
         enabled: bool,
     ) -> None:
         self._cluster, self._profiles, self._ledger, self._units = cluster, profiles, ledger, units
         self._evaluator, self._planner = evaluator, planner
-        self._saved_plans, self._remainders = saved_plans, remainders
+        self._saved_plans, self._partly_bound = saved_plans, partly_bound
         self._enabled, self._done = enabled, False
 
     def start_over(self) -> None:
@@ -55,7 +56,7 @@ class Recovery:
             self._saved_plans.restore(member)
         for member in ours:
             self._adopt_nomination(member)
-        self._remainders.suspect_all()
+        self._partly_bound.check_all()
 
     def note_nomination(self, member: Member, before: str) -> None:
         """The pod's `nominatedNodeName` has changed. Count it as kube-scheduler does."""
@@ -67,7 +68,8 @@ class Recovery:
 
     def _adopt_nomination(self, member: Member) -> None:
         node = self._cluster.nodes.get(member.pod.nominated_node)
-        if node and member.pod.uid not in self._ledger.claims:
+        observed = member.forget_at == math.inf
+        if node and observed and member.pod.uid not in self._ledger.claims:
             with suppress(PluginError):
                 placed = self._evaluator.assign(member.pod, node)
                 self._planner.start(Plan(Purpose.NOMINATION), [placed], displace=False)

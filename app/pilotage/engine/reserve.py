@@ -8,7 +8,7 @@ from pilotage.cluster import Cluster
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import AttemptError, PluginError
 from pilotage.engine.gangs.gangs import Gangs
-from pilotage.engine.gangs.remainders import Remainders
+from pilotage.engine.gangs.partly_bound import PartlyBoundGangs
 from pilotage.engine.ledger import Claim, End, Ledger, State
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.planner import Planner
@@ -37,12 +37,12 @@ class Reserver:
         evaluator: Evaluator,
         planner: Planner,
         gangs: Gangs,
-        remainders: Remainders,
+        partly_bound: PartlyBoundGangs,
         tasks: Tasks,
     ) -> None:
         self._cluster, self._profiles, self._clock, self._ledger = cluster, profiles, clock, ledger
         self._uncached, self._evaluator, self._planner = uncached, evaluator, planner
-        self._gangs, self._remainders, self._tasks = gangs, remainders, tasks
+        self._gangs, self._partly_bound, self._tasks = gangs, partly_bound, tasks
 
     def reserve(self, member: Member, placed: Pod) -> Claim:
         seconds = RESERVED_WITH_VOLUMES_SECONDS if placed.claims else RESERVED_SECONDS
@@ -84,8 +84,8 @@ class Reserver:
         if member.unit.gang:
             # If the gang's plan ends while this member waits for a permit, the claim must end too.
             self._gangs.join(member)
-            claim.on_end.append(self._remainders.note_bind_ended)
-        claim.state, claim.expires = State.BINDING, math.inf
+            claim.on_end.append(self._partly_bound.note_bind_ended)
+        claim.state, claim.expires, member.rejected = State.BINDING, math.inf, None
         return claim
 
     def _check_gang(self, member: Member, pod: Pod, node_name: str) -> None:

@@ -66,8 +66,9 @@ class Status:
 
     @property
     def awaited_pods(self) -> list[Pod]:
-        """Those that were leaving anyway, and whose room a plan holds."""
-        return [each for plan in self._parts.planner.plans for each in plan.awaited.values()]
+        """The terminating pods whose room a plan holds."""
+        awaited = (each for plan in self._parts.planner.plans for each in plan.awaited.values())
+        return [each for each in awaited if each.terminating]
 
     def place_of(self, pod: Pod) -> HeldPlace | None:
         claim = self._parts.ledger.claims.get(pod.uid)

@@ -25,7 +25,7 @@ OUTDATED = -1
 
 
 @dataclass(eq=False, slots=True)
-class Rejected:
+class LastRejection:
     """/filter kept none of the nodes that were `offered`, which are rows of the cache.
 
     The pod is judged again from `due` on, whenever the epoch has moved past `judged`.
@@ -59,18 +59,23 @@ class Member:
     attempted: Pod | None = None
     # Fails that bind, because /prioritize has no way to report a failure.
     error: str = ""
-    rejected: Rejected | None = None
+    rejected: LastRejection | None = None
     plan: Plan | None = None
     # No `post_filter` is run for it before then. It is infinite while one runs.
     evict_after: float = 0
+    # It is finite for a pod that the watch has not shown.
     forget_at: float = math.inf
+
+    @property
+    def planned_node(self) -> str:
+        return self.plan.claims[self.pod.uid].pod.node_name if self.plan else ""
 
 
 @dataclass(eq=False, slots=True)
 class Declined:
     """/preempt kept none of the `nodes` at `time`. That was last `checked` in the epoch `judged`.
 
-    `half_sent` is the node of a recall that failed, and may have left a nomination behind.
+    `failed_recall_node` is the node of a recall that failed, and may have left a nomination behind.
     """
 
     member: Member
@@ -78,11 +83,11 @@ class Declined:
     time: float
     checked: float
     judged: int
-    half_sent: str = ""
+    failed_recall_node: str = ""
 
 
 class Refusal(NamedTuple):
-    """A gang's last no, kept so that not every member pays for a layout of the whole gang.
+    """A gang's cached rejection, so that not every member pays for a layout of the whole gang.
 
     It was worked out for the member `author`, and holds for the pods of the same `jobs`.
     """
@@ -94,7 +99,7 @@ class Refusal(NamedTuple):
     until: float
 
     def stands(self, uid: str, job: str, clock: Clock) -> bool:
-        """Other members get it `until` then, whatever changes. Its author always gets the truth."""
+        """Other members get it `until` then, whatever changes. Its author is evaluated again."""
         current = self.epoch == clock.epoch or (uid != self.author and clock.now() < self.until)
         return current and job in self.jobs
 
@@ -121,6 +126,8 @@ class Unit:
     # By what was asked: a place, victims for kube-scheduler, or victims to evict.
     refusals: dict[str, Refusal] = field(default_factory=dict)
     cool_down: CoolDown | None = None
+    # When its verdict may change with time alone.
+    review_at: float = math.inf
     declined: Declined | None = None
     recalls: int = 0
     recall_after: float = 0
@@ -211,10 +218,14 @@ class Units:
             if (last := unit.cool_down) and last.until <= now and not last.over:
                 unit.cool_down = last._replace(over=True)
                 self._clock.changed()
+            if unit.review_at <= now:
+                unit.review_at = math.inf
+                self._clock.changed()
 
     def next_due(self) -> float:
         cool_downs = filter(None, (unit.cool_down for unit in self.gangs.values()))
-        return min((each.until for each in cool_downs if not each.over), default=math.inf)
+        times = [each.until for each in cool_downs if not each.over]
+        return min([*times, *(unit.review_at for unit in self.gangs.values())], default=math.inf)
 
     def _file(self, pod: Pod, gang: str) -> Member:
         member = self.members.get(pod.uid)

@@ -1,4 +1,4 @@
-"""Questions about a pod, answered by the code that would place it. Asking never makes a plan."""
+"""Questions about a pod, answered by the code that would place it. Asking holds no room for it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ class WhatIf:
             yield
 
     @contextmanager
-    def keeping_ties(self) -> Iterator[None]:
+    def preserving_random_state(self) -> Iterator[None]:
         """Do not draw on the seeded ties, so that looking changes no later decision."""
         ties = self._evaluator.random.getstate()
         try:

@@ -7,6 +7,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
+from pilotage.model.errors import BadInput
 from pilotage.model.fields import Fields
 from pilotage.model.frozen import FrozenMap
 from pilotage.model.meta import Kind, Meta, Object
@@ -25,7 +26,8 @@ class Pod(Object):
     """`failure` is the message of a false `PodScheduled` condition. Times are since the epoch.
 
     `started` is when the kubelet accepted the pod, and `running_since` when the last of its running
-    containers began. `ready` is the `Ready` condition.
+    containers began. `ready` is the `Ready` condition, and `deletion_time` is when the grace
+    period of a terminating pod ends.
     """
 
     spec: PodSpec
@@ -40,6 +42,7 @@ class Pod(Object):
     preempted: bool
     running_since: float | None = None
     ready: bool = False
+    deletion_time: float | None = None
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -112,7 +115,16 @@ def _build(meta: Meta, fields: Fields) -> Pod:
         preempted,
         _running_since(status),
         ready,
+        _deletion_time(fields) if meta[-1] else None,
     )
+
+
+def _deletion_time(fields: Fields) -> float | None:
+    """It only limits a wait, so a pod can do without one that cannot be read."""
+    try:
+        return fields.child("metadata").time("deletionTimestamp")
+    except BadInput:
+        return None
 
 
 def _running_since(status: Fields) -> float | None:

@@ -74,6 +74,7 @@ class Leadership:
         if task is self._catching_up and not self.leading:
             task.result()
             self.leading = True
+            self._engine.loop.start_over()
             log.info("leading", lease=str(self._lease))
             if self._term == ("", ""):
                 log.warning("nobody holds the Lease, so a handover would be missed")

@@ -23,7 +23,7 @@ Undo = list[tuple[Kind[Any], str, Any]]
 
 
 class Scheduler:
-    """`on_attempt` is told of each pod's first attempt, and the others of what came of it."""
+    """It calls `on_attempt` at a pod's first attempt, `on_bound`, and `on_preempted`."""
 
     def __init__(self, engine: Engine) -> None:
         source = engine.policy.source

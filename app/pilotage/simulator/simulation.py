@@ -20,7 +20,7 @@ from pilotage.simulator.scheduler import PERMIT_PATIENCE, Scheduler
 QUIET_SECONDS = 900.0
 
 
-class Placement(NamedTuple):
+class PlacedPod(NamedTuple):
     node: str
     annotations: Mapping[str, str]
     waited: float
@@ -45,7 +45,7 @@ class Simulation:
         self.scheduler = scheduler(self.engine)
         self.scheduler.on_bound, self.scheduler.on_preempted = self._note_bound, self._note_victim
         self.queue = self.scheduler.queue
-        self.placed: dict[str, Placement] = {}
+        self.placed: dict[str, PlacedPod] = {}
         self.preempted: list[str] = []
         self.on_placed: Callable[[Pod], object] = lambda _: None
         self._shapes: dict[Hashable, Pod] = {}
@@ -118,7 +118,7 @@ class Simulation:
 
     def _note_bound(self, entry: Entry, bound: Pod) -> None:
         added = {k: v for k, v in bound.annotations.items() if entry.pod.annotations.get(k) != v}
-        self.placed[bound.key] = Placement(bound.node_name, added, self.now - entry.arrived)
+        self.placed[bound.key] = PlacedPod(bound.node_name, added, self.now - entry.arrived)
         self._last_change = self.now
         self.on_placed(bound)
 

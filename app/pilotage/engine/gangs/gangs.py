@@ -1,5 +1,7 @@
 """Placing gangs: the first member to ask has all of them planned, or none."""
 
+import math
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -55,8 +57,13 @@ class Gangs:
         self._groups, self._units = groups, units
         self._evaluator, self._planner = evaluator, planner
 
-    def choose(self, member: Member, pod: Pod, nodes: Nodes) -> Choice:
-        """Choose among the offered nodes for a member. This may plan its gang."""
+    def choose(self, member: Member, pod: Pod, nodes: Nodes, *, pick: bool = True) -> Choice:
+        """Choose among the offered nodes for any unit's member. This may plan its gang.
+
+        Without `pick`, a lone pod is only filtered.
+        """
+        if not member.unit.gang:
+            return self._evaluator.choose(pod, nodes, prefer=member.planned_node, pick=pick)
         placement = self.place(member, pod)
         if isinstance(placement, Reject):
             verdicts = Verdicts(nodes)
@@ -72,21 +79,24 @@ class Gangs:
         """Where a member goes. If its gang has no plan and can start, this makes one."""
         unit, group = member.unit, self._groups.by_key[member.unit.gang]
         if not self.plan_for(group, pod):
-            refusal = unit.refusals.get("place")
-            if refusal and refusal.stands(pod.uid, job_of(pod), self._clock):
-                return refusal.reject
+            if refusal := self.cached_refusal(member):
+                return refusal
             started, status = self._clock.now(), self.status_of(group, pod)
             found = self._assess(group, status)
             if isinstance(found, Reject):
-                jobs = status.jobs if isinstance(status, GangStatus) else [job_of(pod)]
-                until = rest_until(started, self._clock.now())
-                unit.refusals["place"] = Refusal(found, pod.uid, jobs, self._clock.epoch, until)
+                self._note_refusal(member, found, status, started)
                 return found
             unit.refusals.pop("place", None)
             if isinstance(found, Placement):
                 return found._replace(node=self._claimed_node(pod))
             self._start(found)
         return Placement(unit.plan.domain if unit.plan else None, self._claimed_node(pod))
+
+    def cached_refusal(self, member: Member) -> Reject | None:
+        pod, unit = member.pod, member.unit
+        refusal = unit.refusals.get("place") if self._clock.now() < unit.review_at else None
+        stands = refusal and refusal.stands(pod.uid, job_of(pod), self._clock)
+        return refusal.reject if refusal and stands else None
 
     def preview(self, pod: Pod) -> Placement | Reject:
         """What `place` would answer, for any pod. Nothing changes."""
@@ -117,7 +127,7 @@ class Gangs:
             self._planner.join(plan, self._ledger.claims[member.pod.uid])
         return plan
 
-    def find_stand_in(self, member: Member) -> None:
+    def replace_in_plan(self, member: Member) -> None:
         """Give a deleted member's part in the plan to a spare one, so that the plan stands."""
         plan, group = member.plan, self._groups.by_key.get(member.unit.gang)
         if not (group and plan and plan.barrier) or plan.barrier.followers:
@@ -178,6 +188,19 @@ class Gangs:
         where = f" in one {status.gang.topology}" if status.gang.topology else ""
         text = f"{name}: {fitting} of {size} members fit{where}, and the next does not"
         return Reject(f"{text}: {layout.obstacle}", detail=layout.detail)
+
+    def _note_refusal(
+        self, member: Member, reject: Reject, status: GangStatus | Reject | None, started: float
+    ) -> None:
+        pod, unit, now = member.pod, member.unit, self._clock.now()
+        jobs: Collection[str] = [job_of(pod)]
+        if isinstance(status, GangStatus):
+            jobs = status.jobs
+            unit.review_at = (
+                status.settles_at if job_of(pod) and status.settles_at > now else math.inf
+            )
+        until = rest_until(started, now)
+        unit.refusals["place"] = Refusal(reject, pod.uid, jobs, self._clock.epoch, until)
 
     def _start(self, draft: Draft) -> None:
         status, layout = draft

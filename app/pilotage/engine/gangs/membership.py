@@ -126,7 +126,7 @@ class PodGroups:
             job.succeeded_and_deleted += bool(pod.owner and pod.owner[:2] == ("batch/v1", "Job"))
         if not job.members:
             job.empty_since = self._clock.now()
-            if not job.succeeded_and_deleted:
+            if not (job.ever_bound and job_of(pod)):
                 self._drop(group, job_of(pod))
 
     def expire(self, now: float) -> None:

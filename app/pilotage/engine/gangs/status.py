@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pilotage.cluster import Cluster
 from pilotage.engine.clock import Clock
 from pilotage.engine.gangs.membership import PodGroup, is_running, job_of
-from pilotage.engine.gangs.runs import Run, runs_of
+from pilotage.engine.gangs.runs import Run, runs_of, succeeded_in
 from pilotage.engine.ledger import Ledger, State
 from pilotage.engine.plan import Domain
 from pilotage.framework import Gang, Reject
@@ -36,6 +36,11 @@ class GangStatus:
     domain: Domain | None
 
     @property
+    def settles_at(self) -> float:
+        """When to stop expecting more members."""
+        return max((each.created for each in self.waiting), default=0) + SETTLED_SECONDS
+
+    @property
     def missing(self) -> int:
         return max(self.gang.size - len(self.placed) - self.succeeded, 0)
 
@@ -52,12 +57,12 @@ class StatusReader:
         # A pod that is only asked about belongs to no job yet.
         run = next((each for each in runs if job_of(pod) in each), {})
         status = self._of_run(group, run, pod)
-        if not isinstance(status, GangStatus) or not self._is_short_for_good(status):
+        if not isinstance(status, GangStatus) or not self._no_more_members_expected(status):
             return status
         earlier = runs[: runs.index(run)] if run else runs
         if earlier and _may_join(status, earlier[-1]):
             return self._of_run(group, earlier[-1] | run, pod)
-        return _without_the_vanished(status, run)
+        return _discount_deleted_successes(status, run)
 
     def _of_run(self, group: PodGroup, run: Run, pod: Pod) -> GangStatus | Reject | None:
         present = [each for each in _members(run, pod) if not (each.terminating or each.finished)]
@@ -70,12 +75,12 @@ class StatusReader:
             claim = self._ledger.claims.get(each.uid)
             if each.node_name:
                 placed.append(each)
-            elif claim and claim.state is State.BINDING and each is not pod:
+            elif claim and claim.state is State.BINDING and (claim.sent or each is not pod):
                 placed.append(claim.pod)
             elif not each.spec.gates:
                 waiting.append(each)
         # A Job's members that have done their work are not made again.
-        succeeded = sum(len(job.succeeded) + job.succeeded_and_deleted for job in run.values())
+        succeeded = succeeded_in(run)
         started = len(placed) + succeeded
         needed = max(gang.size - started, 0)
         was_whole = sum(job.most_running for job in run.values()) >= gang.size
@@ -86,10 +91,9 @@ class StatusReader:
             group, gang, {*run, job_of(pod)}, placed, waiting, succeeded, needed, domain
         )
 
-    def _is_short_for_good(self, status: GangStatus) -> bool:
+    def _no_more_members_expected(self, status: GangStatus) -> bool:
         """Whether it waits for more members, although their owners have stopped making any."""
-        newest = max((each.created for each in status.waiting), default=0)
-        return len(status.waiting) < status.needed and self._clock.now() > newest + SETTLED_SECONDS
+        return len(status.waiting) < status.needed and self._clock.now() >= status.settles_at
 
     def _domain(self, group: PodGroup, gang: Gang, placed: list[Pod]) -> Domain | None:
         nodes = filter(None, (self._cluster.nodes.get(each.node_name) for each in placed))
@@ -127,17 +131,20 @@ def _made_after(pod: Pod, placed: list[Pod]) -> bool:
 
 
 def _may_join(late: GangStatus, earlier: Run) -> bool:
-    """Too few to be a run, these pods fill a gap in the one that is running, or add a role."""
-    running = [each for each in _pods(earlier) if is_running(each)]
-    done = sum(len(job.succeeded) + job.succeeded_and_deleted for job in earlier.values())
-    if not running:
-        return False
-    has_gap = len(running) + done < late.gang.size <= len(running) + done + len(late.waiting)
+    """Too few to be a run, these pods fill a gap in the one before, or add to it while it runs.
+
+    They add to it if they have another role, or if it is made of several jobs anyway.
+    """
+    running = sum(map(is_running, _pods(earlier)))
+    started = running + succeeded_in(earlier)
+    if started < late.gang.size:
+        return started + len(late.waiting) >= late.gang.size
     asked = {each.spec.demand.requests for each in late.waiting}
-    return has_gap or asked.isdisjoint(each.spec.demand.requests for each in _pods(earlier))
+    new_role = asked.isdisjoint(each.spec.demand.requests for each in _pods(earlier))
+    return bool(running) and (new_role or len(earlier) > 1)
 
 
-def _without_the_vanished(status: GangStatus, run: Run) -> GangStatus:
+def _discount_deleted_successes(status: GangStatus, run: Run) -> GangStatus:
     """Members that succeeded and were deleted leave no trace after a restart.
 
     A failed member shows that its Job had started. Those that are neither there nor made again

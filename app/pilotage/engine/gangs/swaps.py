@@ -24,13 +24,13 @@ class Swaps:
                 continue
             if not (theirs.state.soft and same_spec(pod, peer)):
                 continue
-            with self._evaluator.view(pod):
-                for each in (peer, *plan.leaving):
-                    self._cluster.lift(each.uid)
+            with self._planner.after_departures([own.pod, theirs.pod]):
+                self._cluster.lift(pod.uid)
+                self._cluster.lift(peer.uid)
                 moved = self._move(pod, there)
                 peer_moved = moved and self._move(peer, here)
             if moved and peer_moved:
-                self._planner.swap(plan, moved, peer_moved)
+                self._planner.place(plan, moved, peer_moved)
                 return there.name
         return ""
 

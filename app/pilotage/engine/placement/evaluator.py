@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pilotage.cluster import Cluster, NodeInfo, Nodes
+from pilotage.cluster import Cluster, Mask, NodeInfo, Nodes
 from pilotage.cluster.arrays import extremes
 from pilotage.engine.ledger import Ledger, State
 from pilotage.engine.plan import Domain
@@ -65,15 +65,17 @@ class Evaluator:
         """Call it inside a `view`."""
         verdicts = self._profiles.of(pod).filter(pod, nodes, exhaustive=exhaustive)
         if domain:
-            outside = ~nodes.pick(self._cluster.label(domain.key).among([domain.value]))
             rejection = Rejection(
-                outside,
+                ~self.inside(domain, nodes),
                 f"node(s) were outside the gang's {domain.key}",
                 detail=lambda _: f"the gang is in {domain.key}={domain.value}",
                 unresolvable=True,
             )
             verdicts.add(domain.plugin, rejection)
         return verdicts
+
+    def inside(self, domain: Domain, nodes: Nodes) -> Mask:
+        return nodes.pick(self._cluster.label(domain.key).among([domain.value]))
 
     def fits(self, pod: Pod, node: NodeInfo, *, recheck: bool = False) -> bool:
         """Call it inside a `view`. With `recheck`, only the filters that /bind runs again count."""

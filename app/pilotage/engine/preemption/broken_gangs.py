@@ -1,4 +1,4 @@
-"""Handing the survivors of a gang that preemption broke to a plugin, once its patience ends."""
+"""Handing the survivors of a gang that preemption broke to a plugin, if the gang stays short."""
 
 import math
 from collections.abc import Sequence
@@ -130,7 +130,7 @@ class _SurvivorsRoom:
         return await self._evictions.confirm(self._plan, None)
 
     def evicted(self, victim: Pod) -> None:
-        self._evictions.note_evicted(victim, f"gang {self._gang}")
+        self._evictions.note_evicted(victim, gang=self._gang)
 
     def cancel(self, refused: Pod | None = None) -> None:
         self._evictions.give_up(self._plan, refused)

@@ -47,7 +47,8 @@ class _RunningGang:
 class VictimCost:
     """The victims that one search has `taken` so far, and their `total` cost.
 
-    `unrecorded` are other plans' victims that their budgets do not show yet.
+    `leaving` pods are on their way out already. `unrecorded` are other plans' victims that their
+    budgets do not show yet.
     """
 
     def __init__(
@@ -55,10 +56,12 @@ class VictimCost:
         cluster: Cluster,
         groups: PodGroups,
         status_of: Callable[[PodGroup, Pod], object],
+        leaving: Sequence[Pod],
         unrecorded: Sequence[Pod],
         now: float,
     ) -> None:
-        self.unrecorded = unrecorded
+        self.leaving, self.unrecorded = leaving, unrecorded
+        self._leaving_uids = {each.uid for each in leaving}
         self._cluster, self._groups, self._status_of, self._now = cluster, groups, status_of, now
         self._gangs: dict[tuple[str, str], _RunningGang] = {}
         self._totals: dict[str, float] = {}
@@ -96,7 +99,7 @@ class VictimCost:
         top = max(priorities, default=-math.inf)
         return Cost(violations, top, resources, len(victims), sum(priorities), work)
 
-    def dearest_first(self, victims: Iterable[Pod], *, small_first: bool = False) -> list[Pod]:
+    def costliest_first(self, victims: Iterable[Pod], *, small_first: bool = False) -> list[Pod]:
         """The order in which to spare them. `small_first` suits a search for few, large victims."""
 
         def worth(pod: Pod) -> tuple[object, ...]:
@@ -123,7 +126,7 @@ class VictimCost:
                     over.add(pod.uid)
         return over
 
-    def fellows(self, victims: Iterable[Pod]) -> list[Pod]:
+    def gang_members(self, victims: Iterable[Pod]) -> list[Pod]:
         """The running members of the gangs that these belong to."""
         return [member for gang in self._hits_of(victims) for member in gang.members]
 
@@ -152,8 +155,9 @@ class VictimCost:
             status = self._status_of(group, group.members[pod.uid])
             jobs, gang = [job_of(pod)], _RunningGang(group.running, 0)
             if isinstance(status, GangStatus):
-                spare = len(status.placed) + status.succeeded - status.gang.size
-                jobs, gang = list(status.jobs), _RunningGang(status.placed, max(spare, 0))
+                staying = [each for each in status.placed if each.uid not in self._leaving_uids]
+                spare = len(staying) + status.succeeded - status.gang.size
+                jobs, gang = list(status.jobs), _RunningGang(staying, max(spare, 0))
             self._gangs |= {(group.key, job): gang for job in jobs}
         return self._gangs[group.key, job_of(pod)]
 

@@ -73,8 +73,15 @@ class Evictions:
             return None
         plan = self._preemption.start(member, proposal)
         plan.evicting = True
-        plan.named.update(plan.victims)
+        plan.requested.update(plan.victims)
         return plan
+
+    def is_needless(self, plan: Plan, pod: Pod, among: Nodes | None) -> bool:
+        """Cancel the plan if the pod can do without the victims that are left."""
+        with watchdog.paused():
+            if self._preemption.fits_without_victims(pod, among):
+                self._planner.cancel(plan, "room has come free")
+        return plan.ended
 
     async def confirm(self, plan: Plan, pod: Pod | None) -> bool:
         """Ask the API server itself, since the watch may be behind. `pod` is the plan's own."""
@@ -87,8 +94,9 @@ class Evictions:
             await self._lead.refresh()
         except ApiError as error:
             self._planner.cancel(plan, str(error))
-        if not (plan.ended or (self._lead.held() and self._planner.still_fits(plan))):
-            self._planner.cancel(plan, "the plan no longer holds")
+        with watchdog.paused():
+            if not (plan.ended or (self._lead.held() and self._planner.still_fits(plan))):
+                self._planner.cancel(plan, "the plan no longer holds")
         return not plan.ended
 
     def give_up(self, plan: Plan | None, refused: Pod | None) -> None:
@@ -97,8 +105,9 @@ class Evictions:
         if plan:
             self._planner.cancel(plan, "the plugin gave the plan up")
 
-    def note_evicted(self, victim: Pod, reason: str) -> None:
-        log.info("evict", pod=reason, victim=victim.key, node=victim.node_name)
+    def note_evicted(self, victim: Pod, **cause: str) -> None:
+        """`cause` names the `pod` or the `gang` for the log."""
+        log.info("evict", **cause, victim=victim.key, node=victim.node_name)
         self._history.actions["evict"] += 1
         for observer in self.observers:
             observer(victim)
@@ -126,7 +135,7 @@ class PodRoom:
     ) -> None:
         self.task: asyncio.Task[object] | None = None
         self.current: Plan | None = None
-        self.given_up = False
+        self.given_up = self._confirmed = False
         self._evictions, self._member, self._among = evictions, member, among
 
     def plan(self) -> Sequence[Pod]:
@@ -139,14 +148,16 @@ class PodRoom:
         return tuple(self.current.victims.values())
 
     async def confirm(self) -> bool:
-        stands = bool(
-            self.current and await self._evictions.confirm(self.current, self._member.pod)
-        )
-        self.given_up |= not stands
-        return stands
+        plan, pod = self.current, self._member.pod
+        if not (plan and await self._evictions.confirm(plan, pod)):
+            self.given_up = True
+            return False
+        # Laying a gang out again before each of its victims would take too long.
+        check, self._confirmed = not (plan.gang and self._confirmed), True
+        return not (check and self._evictions.is_needless(plan, pod, self._among()))
 
     def evicted(self, victim: Pod) -> None:
-        self._evictions.note_evicted(victim, self._member.pod.key)
+        self._evictions.note_evicted(victim, pod=self._member.pod.key)
 
     def cancel(self, refused: Pod | None = None) -> None:
         plan, self.current = self.current, None

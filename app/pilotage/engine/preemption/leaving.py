@@ -28,8 +28,10 @@ class _Disruption(NamedTuple):
 
 
 class Leaving:
-    def __init__(self, cluster: Cluster, clock: Clock, planner: Planner) -> None:
-        self._cluster, self._clock, self._planner = cluster, clock, planner
+    """Unless the cluster is `live`, its timestamps are of another day, and deletions begin now."""
+
+    def __init__(self, cluster: Cluster, clock: Clock, planner: Planner, *, live: bool) -> None:
+        self._cluster, self._clock, self._planner, self._live = cluster, clock, planner, live
         # All by UID. For a terminating pod, the time by which it should be gone.
         self._deadlines: dict[str, float] = {}
         self._disruptions: dict[str, _Disruption] = {}
@@ -40,7 +42,7 @@ class Leaving:
         """Those that are terminating, and the victims that plans other than `own` have named."""
         now = self._clock.now()
         uids = {uid for uid, deadline in self._deadlines.items() if deadline > now}
-        uids |= self._planner.named_victims(but=own) - self._deadlines.keys()
+        uids |= self._planner.requested_victims(but=own) - self._deadlines.keys()
         return list(filter(None, map(self._cluster.placed.get, sorted(uids))))
 
     def gone_by(self, pods: Iterable[Pod]) -> float:
@@ -76,7 +78,10 @@ class Leaving:
         self._refused_until = now + REFUSED_SECONDS
 
     def note_terminating(self, pod: Pod) -> None:
-        self._deadlines.setdefault(pod.uid, self._deadline(pod))
+        if self._live and pod.deletion_time:
+            self._deadlines[pod.uid] = pod.deletion_time + OVERTIME_SECONDS
+        else:
+            self._deadlines.setdefault(pod.uid, self._deadline(pod))
 
     def note_gone(self, uid: str) -> None:
         self._deadlines.pop(uid, None)

@@ -11,6 +11,7 @@ from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.ledger import Ledger
 from pilotage.engine.pacing import rest_until
 from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.placement.gang_layout import GangRequest
 from pilotage.engine.plan import Domain, Plan, Purpose
 from pilotage.engine.planner import PATIENCE_SECONDS, Planner
 from pilotage.engine.preemption.costs import VictimCost
@@ -38,8 +39,9 @@ class Preemption:
         evaluator: Evaluator,
         planner: Planner,
         gangs: Gangs,
+        leaving: Leaving,
     ) -> None:
-        self.leaving = Leaving(cluster, clock, planner)
+        self.leaving = leaving
         self._cluster, self._clock, self._groups, self._units = cluster, clock, groups, units
         self._evaluator, self._planner, self._gangs = evaluator, planner, gangs
         self._priorities = cluster.tally(by_priority)
@@ -85,7 +87,7 @@ class Preemption:
         if isinstance(scope, Placement):
             with self._searching(pod, pod, evicting) as proposals:
                 return proposals.for_pod(pod, self._within(scope.domain, nodes))
-        request = self._gangs.request(scope)._replace(needed=_to_place(scope))
+        request = self._request(scope)
         with self._searching(pod, request.weakest, evicting) as proposals:
             return proposals.for_gang(self._gangs.placer(request), request.needed, nodes)
 
@@ -127,20 +129,37 @@ class Preemption:
         return plan
 
     def cost_for(self, pod: Pod) -> VictimCost:
-        unrecorded, now = self.leaving.unrecorded(self.plan_of(pod)), self._clock.now()
-        return VictimCost(self._cluster, self._groups, self._gangs.status_of, unrecorded, now)
+        own, status_of = self.plan_of(pod), self._gangs.status_of
+        leaving, unrecorded = self.leaving.pods(own), self.leaving.unrecorded(own)
+        return VictimCost(
+            self._cluster, self._groups, status_of, leaving, unrecorded, self._clock.now()
+        )
+
+    def fits_without_victims(self, pod: Pod, among: Nodes | None) -> bool:
+        """Whether room has come free for the pod or its gang, or is about to. Nothing changes."""
+        scope, nodes = self.scope(pod), self._cluster.all_nodes() if among is None else among
+        if scope is None:
+            return False
+        request = None if isinstance(scope, Placement) else self._request(scope)
+        with self._evaluator.view(request.weakest if request else pod):
+            for each in self.leaving.pods(self.plan_of(pod)):
+                self._cluster.lift(each.uid)
+            if request:
+                return len(self._gangs.placer(request).best().placed) >= request.needed
+            return bool(self._evaluator.filter(pod, nodes, scope.domain).feasible)
+
+    def _request(self, status: GangStatus) -> GangRequest:
+        return self._gangs.request(status)._replace(needed=_to_place(status))
 
     @contextmanager
     def _searching(self, pod: Pod, viewer: Pod, evicting: bool) -> Iterator[Proposals]:
         cluster, rule, cost = self._cluster, self._rules[evicting], self.cost_for(pod)
         search = Search(cluster, self._evaluator, self._clock, rule, cost, evicting=evicting)
         with self._evaluator.view(viewer):
-            yield Proposals(cluster, self._evaluator, search, self.leaving.pods(self.plan_of(pod)))
+            yield Proposals(cluster, self._evaluator, search, cost.leaving)
 
     def _within(self, domain: Domain | None, nodes: Nodes) -> Nodes:
-        if domain is None:
-            return nodes
-        return nodes.where(nodes.pick(self._cluster.label(domain.key).among([domain.value])))
+        return nodes.where(self._evaluator.inside(domain, nodes)) if domain else nodes
 
 
 def _to_place(status: GangStatus) -> int:

@@ -17,7 +17,7 @@ from pilotage.engine.preemption.shortlist import Shortlist
 from pilotage.model import Pod
 
 # On this many of kube-scheduler's cheapest candidates, other victims than its own are tried too.
-SECOND_OPINIONS = 10
+CANDIDATES_SEARCHED_AGAIN = 10
 
 
 class Victims(NamedTuple):
@@ -76,15 +76,15 @@ class Proposals:
             given = list(filter(None, map(node.by_uid.get, dict.fromkeys(uids))))
             offers.append(Option(search.cost.plain(given, violations), node.name, given))
         for number, offer in enumerate(sorted(offers)):
-            second_opinion = number < SECOND_OPINIONS
-            if search.spent > 1 or (best and best.cost <= offer.cost and not second_opinion):
+            search_again = number < CANDIDATES_SEARCHED_AGAIN
+            if search.spent > 1 or (best and best.cost <= offer.cost and not search_again):
                 break
-            for option in self._options(pod, offer, second_opinion):
+            for option in self._options(pod, offer, search_again):
                 best = option if best is None or option.cost < best.cost else best
         # kube-scheduler may have reasons for its victims that we do not know.
-        return best and self._conclude(pod, best, spare=False)
+        return best and self._conclude(pod, best, reprieve=False)
 
-    def _options(self, pod: Pod, offer: Option, second_opinion: bool) -> Iterator[Option]:
+    def _options(self, pod: Pod, offer: Option, search_again: bool) -> Iterator[Option]:
         search, node = self._search, self._cluster.nodes[offer.node]
         allowed = search.allows(pod, offer.victims)
         theirs = search.on_node(pod, node, offer.victims) if allowed else None
@@ -94,7 +94,7 @@ class Proposals:
         # kube-scheduler knows neither our rules, our guards nor gangs, and does not weigh sizes.
         has_others = sum(search.rule.may_go(pod, each) for each in node.pods) > len(offer.victims)
         in_doubt = not allowed or (theirs and theirs.cost.pods > len(offer.victims))
-        if not (in_doubt or (second_opinion and has_others)):
+        if not (in_doubt or (search_again and has_others)):
             return
         ours = search.on_node(pod, node)
         if ours and not (theirs and _uids(theirs) == _uids(ours)):
@@ -118,11 +118,11 @@ class Proposals:
             return Option(Cost(), self._evaluator.choose_among(pod, opened).name, [])
         return None
 
-    def _conclude(self, pod: Pod, option: Option, *, spare: bool = True) -> Proposal | None:
+    def _conclude(self, pod: Pod, option: Option, *, reprieve: bool = True) -> Proposal | None:
         self._search.take(option)
         placed = self._evaluator.assign(pod, self._cluster.nodes[option.node])
         self._cluster.place(placed)
-        return self._search.conclude([placed], spare=spare)
+        return self._search.conclude([placed], reprieve=reprieve)
 
 
 def _uids(option: Option) -> set[str]:

@@ -91,7 +91,7 @@ class SavedPlans:
         weakest = min(pods, key=lambda each: each.priority)
         victims = list(filter(None, map(self._cluster.placed.get, saved.victims)))
         placed = []
-        with self._evaluator.view(weakest):
+        with self._planner.after_departures([weakest]):
             for victim in victims:
                 if victim.terminating or victim.priority < weakest.priority:
                     self._cluster.lift(victim.uid)

@@ -92,7 +92,7 @@ class Search:
             self._lift(candidates)
             if not candidates or not (nodes := self._feasible(pod, nodes)):
                 return None
-            ranked = self.cost.dearest_first(candidates)
+            ranked = self.cost.costliest_first(candidates)
             victims = self._put_back(ranked, lambda _: bool(self._feasible(pod, nodes)))
             node = self._evaluator.choose_among(pod, self._feasible(pod, nodes))
         if not (victims and self.allows(pod, victims)):
@@ -103,10 +103,10 @@ class Search:
         self._lift(option.victims)
         self.cost.take(option.victims)
 
-    def conclude(self, placed: list[Pod], *, spare: bool = True) -> Proposal | None:
+    def conclude(self, placed: list[Pod], *, reprieve: bool = True) -> Proposal | None:
         """With the pods in their places, work out who really has to leave, and check that set.
 
-        With `spare`, victims that later ones have made needless stay after all.
+        With `reprieve`, victims that later ones have made needless stay after all.
         """
         by_node: dict[str, list[Pod]] = {}
         for each in placed:
@@ -119,8 +119,8 @@ class Search:
 
         victims = self.cost.taken
         self.cost.reset()
-        if spare:
-            victims = self._put_back(self.cost.dearest_first(victims), all_fit)
+        if reprieve:
+            victims = self._put_back(self.cost.costliest_first(victims), all_fit)
         awaited = self._put_back(self._leaving, all_fit)
         taker = max(placed, key=lambda each: each.priority)
         if not (victims or awaited) or not self.allows(taker, victims):
@@ -136,7 +136,7 @@ class Search:
         found: list[list[Pod]] = []
         # Sparing the large pods first may take several small ones, where one large one would do.
         for small_first in (False, True):
-            ranked = self.cost.dearest_first([*given, *candidates], small_first=small_first)
+            ranked = self.cost.costliest_first([*given, *candidates], small_first=small_first)
             with self._cluster.trial():
                 found.append([each for each in ranked if not self._can_stay(each, pod, node)])
             if len(found[0]) < 2 or len({id(each.spec) for each in ranked}) == 1:

@@ -42,7 +42,7 @@ class Shortlist:
         self._search.take(option)
         self._outdated.update(each.node_name for each in option.victims)
         if cost.total.pods - before > len(option.victims):
-            self._outdated.update(each.node_name for each in cost.fellows(option.victims))
+            self._outdated.update(each.node_name for each in cost.gang_members(option.victims))
 
     def _cheapest_node(self, pod: Pod) -> Option | None:
         fresh, self._outdated = self._outdated & self._hopeful.keys(), set()

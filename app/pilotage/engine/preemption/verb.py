@@ -41,7 +41,7 @@ class PreemptVerb:
         pod, victims = call.member.pod, list[Pod]()
         scope, plan = self._preemption.scope(pod), self._preemption.plan_of(pod)
         if scope is not None and plan:
-            victims = plan.unnamed if plan.gang and not plan.recalled else []
+            victims = plan.unrequested if plan.gang and not plan.recalled else []
             plan.recalled = True
         elif scope is not None:
             found = self._preemption.propose(pod, among=self.nodes_of(call))
@@ -77,9 +77,11 @@ class PreemptVerb:
         given = candidates.get(node_name, Victims((), 0))
         # Naming those that terminate already costs nothing, and gets the pod its nomination.
         terminating = [
-            each for each in plan.awaited.values() if each.terminating and each.uid in given.uids
+            each
+            for each in plan.awaited.values()
+            if each.terminating and each.uid in given.uids and each.priority < pod.priority
         ]
-        answer = self._name(plan, pod, node_name, terminating)
+        answer = self._request_victims(plan, pod, node_name, terminating)
         return (
             {node_name: given} if answer and {*answer[node_name].uids} == {*given.uids} else answer
         )
@@ -87,23 +89,29 @@ class PreemptVerb:
     def _for_member(self, member: Member) -> dict[str, Victims]:
         """A reply names one node, so each member's call carries out its own part of the plan."""
         plan, planner = self._preemption.plan_of(member.pod), self._planner
-        if plan and (plan.unnamed or not planner.under_way(plan)) and not planner.still_fits(plan):
+        if (
+            plan
+            and (plan.unrequested or not planner.under_way(plan))
+            and not planner.still_fits(plan)
+        ):
             planner.cancel(plan, "the gang no longer fits in its places")
             plan = None
         if plan is None:
             if (proposal := self._preemption.find(member)) is None:
                 return {}
             plan = self._preemption.start(member, proposal)
-        left = sorted({each.node_name for each in plan.unnamed})
+        left = sorted({each.node_name for each in plan.unrequested})
         claim = plan.claims.get(member.pod.uid)
         node_name = claim.pod.node_name if claim else ""
         if node_name not in left:
             node_name = self._gangs.swap_onto(member, self._known(left))
-        return self._name(plan, member.pod, node_name, [])
+        return self._request_victims(plan, member.pod, node_name, [])
 
-    def _name(self, plan: Plan, pod: Pod, node_name: str, more: list[Pod]) -> dict[str, Victims]:
-        victims = [each for each in plan.unnamed if each.node_name == node_name]
-        plan.named.update(each.uid for each in victims)
+    def _request_victims(
+        self, plan: Plan, pod: Pod, node_name: str, more: list[Pod]
+    ) -> dict[str, Victims]:
+        victims = [each for each in plan.unrequested if each.node_name == node_name]
+        plan.requested.update(each.uid for each in victims)
         violating = self._preemption.cost_for(pod).violating(plan.victims.values())
         uids = [each.uid for each in sorted(victims + more, key=lambda each: -each.priority)]
         return {node_name: Victims(uids, len(violating.intersection(uids)))} if uids else {}

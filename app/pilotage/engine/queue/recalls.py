@@ -62,8 +62,8 @@ class Recalls:
 
     def _due(self, call: Declined) -> float:
         # Victims on other nodes may do, which kube-scheduler cannot take and a plugin can.
-        unasked = call.checked == call.time and self._evictions.could_help(call.member)
-        if self._patches is None or (call.judged == self._clock.epoch and not unasked):
+        plugin_not_tried = call.checked == call.time and self._evictions.could_help(call.member)
+        if self._patches is None or (call.judged == self._clock.epoch and not plugin_not_tried):
             return math.inf
         member = call.member
         return max(call.checked + CHECK_EVERY_SECONDS, member.unit.recall_after, member.evict_after)
@@ -77,10 +77,14 @@ class Recalls:
         if claim and not claim.state.soft:
             unit.declined = None
             return
-        if member.plan and member.plan.purpose is not Purpose.PREEMPTION and not call.half_sent:
+        if (
+            member.plan
+            and member.plan.purpose is not Purpose.PREEMPTION
+            and not call.failed_recall_node
+        ):
             return  # It is being steered, and a recall would wipe the nomination.
         try:
-            node_name = call.half_sent or self._verb.reconsider(call)
+            node_name = call.failed_recall_node or self._verb.reconsider(call)
         except PluginError:
             return
         if node_name:
@@ -98,6 +102,6 @@ class Recalls:
         try:
             await patches.recall(member.pod, node_name)
         except ApiError:
-            call.judged, call.half_sent = OUTDATED, node_name
+            call.judged, call.failed_recall_node = OUTDATED, node_name
             if member.unit.members.get(member.pod.uid) is member:
                 member.unit.declined = member.unit.declined or call

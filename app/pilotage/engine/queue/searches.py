@@ -18,15 +18,15 @@ class Wanted(NamedTuple):
 
 class Searches:
     def __init__(self, clock: Clock) -> None:
-        self.rests_until = 0.0
+        self._rests_until = 0.0
         self._clock = clock
 
     async def run(self, wanted: list[Wanted]) -> None:
         """Run as many as there is time for. The others will be wanted again."""
         started = self._clock.now()
         for each in sorted(wanted, key=lambda each: (each.last_searched, -each.priority)):
-            if self.rests_until > started:
+            if self._rests_until > started:
                 return
             each.run()
             await asyncio.sleep(0)  # If the search started a task, its first step counts too.
-            self.rests_until = rest_until(started, self._clock.now())
+            self._rests_until = rest_until(started, self._clock.now())

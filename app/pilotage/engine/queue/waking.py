@@ -21,7 +21,7 @@ from pilotage.engine.preemption.evictions import Evictions
 from pilotage.engine.queue.patches import Patches
 from pilotage.engine.queue.searches import Wanted
 from pilotage.engine.tasks import Tasks
-from pilotage.engine.units import OUTDATED, Member, Rejected, Units
+from pilotage.engine.units import OUTDATED, LastRejection, Member, Units
 from pilotage.framework import ApiError, Reject
 from pilotage.model import Pod
 
@@ -53,17 +53,19 @@ class Waker:
         self._cluster, self._clock, self._units, self._evaluator = cluster, clock, units, evaluator
         self._planner, self._gangs, self._evictions = planner, gangs, evictions
         self._patches, self._tasks = patches, tasks
+        # The shapes of the lone pods that fit on no node at all in that epoch.
+        self._hopeless: tuple[int, set[Hashable]] = OUTDATED, set()
 
     def inherit(self, members: list[Member]) -> None:
         """Take on pods that wait already. An earlier Pilotage may have been about to wake them."""
         everywhere, now = self._cluster.all_nodes().rows, self._clock.now()
         for member in members:
             if member.pod.failure and not (member.pod.spec.gates or member.rejected):
-                member.rejected = Rejected(everywhere, now, inherited=True)
+                member.rejected = LastRejection(everywhere, now, inherited=True)
 
     def note_rejection(self, member: Member, pod: Pod, offered: Nodes) -> None:
         now = self._clock.now()
-        last = member.rejected = member.rejected or Rejected(offered.rows, now)
+        last = member.rejected = member.rejected or LastRejection(offered.rows, now)
         if now > last.time + FORGET_SECONDS / 4:
             last.steers, last.tried = 0, set()
         if node := self._cluster.nodes.get(pod.nominated_node):
@@ -76,6 +78,8 @@ class Waker:
         last.offered, last.inherited, last.wants_victims = offered.rows, False, False
         last.hot_loop |= "expected at least one victim pod" in pod.failure
         last.time, last.due, last.judged = now, now + SETTLE_SECONDS, OUTDATED
+        if len(offered) == len(self._cluster.nodes) and _is_plain(member, last):
+            self._note_hopeless(member, last)
 
     def can_go_without_victims(self, member: Member) -> bool:
         """Whether a pod that was just rejected is about to be woken or steered. Nothing changes."""
@@ -84,10 +88,12 @@ class Waker:
             return False
         if member.plan and member.plan.barrier:
             return True
-        placement = self._gangs.preview(pod)
+        placement = self._gangs.cached_refusal(member) or self._gangs.preview(pod)
         if isinstance(placement, Reject):
             return False
-        choice = self._evaluator.choose(pod, self._reach(last), placement.domain, pick=False)
+        choice = self._evaluator.choose(
+            pod, self._reachable_nodes(last), placement.domain, pick=False
+        )
         return bool(choice.verdicts.feasible)
 
     def review(self, wanted: list[Wanted]) -> Iterator[None]:
@@ -96,15 +102,13 @@ class Waker:
         Pods that fit nowhere and could have victims evicted are added to `wanted`.
         """
         rejected = [each for each in self._units.members.values() if each.rejected]
-        # By shape, the epoch in which a lone pod was found to fit on no node at all.
-        hopeless: dict[Hashable, int] = {}
         for member in sorted(rejected, key=lambda each: -each.pod.spec.priority):
             last, now = member.rejected, self._clock.now()
             if last is None or last.time + FORGET_SECONDS < now:
                 member.rejected = None
             elif last.due <= now:
                 if last.judged != self._clock.epoch:
-                    self._review(member, last, hopeless)
+                    self._review(member, last)
                     yield
                 if self._search_due(member, last) <= now:
                     search = partial(self._search, member, last)
@@ -117,39 +121,54 @@ class Waker:
                 due = min(due, last.due if last.judged != epoch else self._search_due(member, last))
         return due
 
-    def _search_due(self, member: Member, last: Rejected) -> float:
+    def _search_due(self, member: Member, last: LastRejection) -> float:
         if not last.wants_victims:
             return math.inf
         return max(last.due, last.time + PREEMPT_AFTER_SECONDS, member.evict_after)
 
-    def _review(self, member: Member, last: Rejected, hopeless: dict[Hashable, int]) -> None:
-        """Like pods share a no. After a change outside the cluster, a rule may tell them apart."""
-        clock, plain = self._clock, not (member.unit.gang or member.plan or last.tried)
-        shape = shape_of(member.pod) if plain and last.steers < MAX_STEERS else None
-        shared = shape and last.judged >= clock.outside_epoch and hopeless.get(shape) == clock.epoch
+    def _review(self, member: Member, last: LastRejection) -> None:
+        """Identical pods share a rejection, unless something outside the cluster has changed."""
+        clock, (epoch, shapes) = self._clock, self._hopeless
+        may_share = last.judged >= clock.outside_epoch and _is_plain(member, last)
+        if may_share and epoch == clock.epoch and shape_of(member.pod) in shapes:
+            self._note_hopeless(member, last)
+            return
         try:
-            choice = None if shared else self._choose(member, self._reach(last))
+            choice = self._gangs.choose(member, member.pod, self._reachable_nodes(last))
         except PluginError:
             last.due = clock.now() + RETRY_SECONDS
             return
         last.judged, last.wants_victims = clock.epoch, False
-        if choice and choice.placed:
-            self._send_for(member, last, choice, choice.placed)
+        if choice.placed:
+            self._wake_or_steer(member, last, choice, choice.placed)
         elif (plan := member.plan) and plan.barrier:
             why = f"member {member.pod.name} was offered no node that fits"
             self._planner.cancel(plan, why, cool_down=True)
         else:
-            hopeless[shape] = clock.epoch
-            last.wants_victims = not last.inherited and self._evictions.could_help(member)
+            self._note_hopeless(member, last)
 
-    def _search(self, member: Member, last: Rejected) -> None:
+    def _note_hopeless(self, member: Member, last: LastRejection) -> None:
+        """The pod fits on none of the nodes that it can be brought to."""
+        last.judged = self._clock.epoch
+        last.wants_victims = not last.inherited and self._evictions.could_help(member)
+        if self._hopeless[0] != last.judged:
+            self._hopeless = last.judged, set()
+        if _is_plain(member, last):
+            self._hopeless[1].add(shape_of(member.pod))
+
+    def _search(self, member: Member, last: LastRejection) -> None:
         if member.rejected is last and last.judged != self._clock.epoch:
-            self._review(member, last, {})
-        if member.rejected is last and last.wants_victims:
-            last.wants_victims, last.searched = False, self._clock.now()
-            self._evictions.start(member, partial(self._worth_clearing, member.pod, last))
+            self._review(member, last)
+        if member.rejected is not last or not last.wants_victims:
+            return
+        last.wants_victims = False
+        if self._evictions.could_help(member):  # kube-scheduler may have nominated a node since.
+            last.searched = self._clock.now()
+            self._evictions.start(member, partial(self._preemption_nodes, member.pod, last))
 
-    def _send_for(self, member: Member, last: Rejected, choice: Choice, placed: Pod) -> None:
+    def _wake_or_steer(
+        self, member: Member, last: LastRejection, choice: Choice, placed: Pod
+    ) -> None:
         """Once is enough: the pod is left alone until it is rejected again."""
         last.due = math.inf
         if self._patches is None:
@@ -162,36 +181,36 @@ class Waker:
             return
         last.steers += 1
         until = self._clock.now() + STEERED_SECONDS
-        if plan and plan.barrier:
+        if plan and plan.purpose is Purpose.GANG:
             self._planner.place(plan, placed)
-        elif plan and plan.claims[placed.uid].pod.node_name == placed.node_name:
+        elif plan and member.planned_node == placed.node_name:
             plan.expires = max(plan.expires, until)
         else:
             self._planner.start(Plan(Purpose.NOMINATION, until), [placed])
         self._tasks.start(self._patch(self._patches, member, last, placed.node_name))
 
-    def _reach(self, last: Rejected) -> Nodes:
+    def _reachable_nodes(self, last: LastRejection) -> Nodes:
         """The nodes that the pod can still be brought to."""
         if last.steers >= MAX_STEERS:
             return self._offered(last)
         nodes = self._cluster.all_nodes()
         return nodes.where(~nodes.pick(self._cluster.named(last.tried))) if last.tried else nodes
 
-    def _worth_clearing(self, pod: Pod, last: Rejected) -> Nodes:
+    def _preemption_nodes(self, pod: Pod, last: LastRejection) -> Nodes:
         """Where kube-scheduler has reasons that we do not know, only its offers are sure."""
-        return self._offered(last) if last.tried or pod.spec.resource_claims else self._reach(last)
+        return (
+            self._offered(last)
+            if last.tried or pod.spec.resource_claims
+            else self._reachable_nodes(last)
+        )
 
-    def _offered(self, last: Rejected) -> Nodes:
+    def _offered(self, last: LastRejection) -> Nodes:
         nodes = self._cluster.all_nodes()
         return nodes.where(np.isin(nodes.rows, last.offered))
 
-    def _choose(self, member: Member, nodes: Nodes) -> Choice:
-        if member.unit.gang:
-            return self._gangs.choose(member, member.pod, nodes)
-        held = member.plan.claims[member.pod.uid].pod.node_name if member.plan else ""
-        return self._evaluator.choose(member.pod, nodes, prefer=held)
-
-    async def _patch(self, patches: Patches, member: Member, last: Rejected, node: str) -> None:
+    async def _patch(
+        self, patches: Patches, member: Member, last: LastRejection, node: str
+    ) -> None:
         try:
             await (patches.steer(member.pod, node) if node else patches.wake(member.pod))
         except ApiError as error:
@@ -199,3 +218,8 @@ class Waker:
                 self._units.forget(member.pod.uid)
             else:
                 last.due, last.judged = self._clock.now() + RETRY_SECONDS, OUTDATED
+
+
+def _is_plain(member: Member, last: LastRejection) -> bool:
+    """Whether its verdict is that of any pod of its shape."""
+    return not (member.unit.gang or member.plan or last.tried) and last.steers < MAX_STEERS

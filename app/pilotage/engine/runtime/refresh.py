@@ -5,8 +5,9 @@ failed one counts as a failure of each of its methods that take part in a decisi
 """
 
 import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 
-from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.pipeline import Pipeline
@@ -24,10 +25,10 @@ _DECIDING = frozenset(
 
 
 class Refresher:
-    """Calls one plugin's `refresh`."""
+    """Calls one plugin's `refresh`, and `on_data` once that has first succeeded."""
 
-    def __init__(self, pipeline: Pipeline, hook: Hook, clock: Clock) -> None:
-        self._hook, self._clock, self._plugin = hook, clock, pipeline.plugins[hook.plugin]
+    def __init__(self, pipeline: Pipeline, hook: Hook, on_data: Callable[[], None]) -> None:
+        self._hook, self._on_data, self._plugin = hook, on_data, pipeline.plugins[hook.plugin]
         self._deciding = [
             each
             for each in pipeline.all_hooks.values()
@@ -36,17 +37,17 @@ class Refresher:
         self._has_data = False
 
     async def refresh(self) -> None:
-        try:
+        failed = True
+        with suppress(PluginError):
             failed = await self._hook.wait(REFRESH_SECONDS) is SKIP
-            problem = "it has no data yet" if failed else ""
-        except PluginError:
-            # The log has the cause. Its text may change, and would then make kube-scheduler retry.
-            problem = "it has no data yet, and the log says why"
+        # The cause stays in the log. Its text may change, which would make kube-scheduler retry.
+        problem = "it has no data yet, and the log says why" if failed else ""
         if not self._has_data:
             self._has_data = not problem
             for hook in self._deciding:
                 hook.blocked = problem
-            self._clock.changed_outside()
+            if self._has_data:
+                self._on_data()
 
     async def keep_fresh(self) -> None:
         while True:
@@ -55,6 +56,6 @@ class Refresher:
             await self.refresh()
 
 
-def refreshers(profiles: Profiles, clock: Clock) -> list[Refresher]:
+def refreshers(profiles: Profiles, on_data: Callable[[], None]) -> list[Refresher]:
     lines = profiles.pipelines.values()
-    return [Refresher(line, hook, clock) for line in lines for hook in line.hooks("refresh")]
+    return [Refresher(line, hook, on_data) for line in lines for hook in line.hooks("refresh")]

@@ -17,7 +17,7 @@ _FIRST = ("cpu", "memory")
 
 
 @dataclass
-class Room:
+class FreeRoom:
     """One resource. `free` and the largest pods count only nodes that would take another pod.
 
     `beside` is what else is free on `node`, where the largest pod would go. `untainted` is the
@@ -55,8 +55,8 @@ def in_order(resource: str) -> tuple[bool, bool, str]:
     return resource not in _FIRST, "/" not in resource, resource
 
 
-def measure_room(cluster: Cluster, readings: Readings) -> Steps[dict[str, Room]]:
-    rooms: defaultdict[str, Room] = defaultdict(Room)
+def measure_room(cluster: Cluster, readings: Readings) -> Steps[dict[str, FreeRoom]]:
+    rooms: defaultdict[str, FreeRoom] = defaultdict(FreeRoom)
     for node in each_node(cluster):
         amounts, usage = _amounts(node, readings), readings.node_usage(node)
         free = {name: max(has - taken, 0) for name, (has, taken) in amounts.items()}

@@ -18,7 +18,7 @@ GangState = Literal["waiting", "gated", "starting", "unexamined", "short", "runn
 
 
 @dataclass
-class GangStatus:
+class GangReport:
     """`size` is 0 if it is not known. `pod` is a member to explain, a pending one if any is."""
 
     key: str
@@ -47,14 +47,14 @@ class GangStatus:
         }
 
 
-def survey_gangs(engine: Engine, queue: Queue) -> Steps[list[GangStatus]]:
+def survey_gangs(engine: Engine, queue: Queue) -> Steps[list[GangReport]]:
     """Those that do not run whole come first. A gang whose members have all ended is left out."""
     groups: dict[str, Group] = {}
     for group in queue.groups:
         if group.state == "blocked" or group.gang not in groups:
             groups[group.gang] = group
-    waiting: list[GangStatus] = []
-    others: list[GangStatus] = []
+    waiting: list[GangReport] = []
+    others: list[GangReport] = []
     for key, members in engine.status.gangs():
         if status := _status(engine, key, members, groups.get(key)):
             (others if status.state == "running" else waiting).append(status)
@@ -62,7 +62,7 @@ def survey_gangs(engine: Engine, queue: Queue) -> Steps[list[GangStatus]]:
     return waiting + others
 
 
-def gang_findings(gangs: list[GangStatus]) -> Iterator[Entry]:
+def gang_findings(gangs: list[GangReport]) -> Iterator[Entry]:
     waiting, short = Cases(), Cases()
     for gang in gangs:
         if gang.state == "waiting":
@@ -86,7 +86,7 @@ def gang_findings(gangs: list[GangStatus]) -> Iterator[Entry]:
     )
 
 
-def _status(engine: Engine, key: str, members: list[Pod], group: Group | None) -> GangStatus | None:
+def _status(engine: Engine, key: str, members: list[Pod], group: Group | None) -> GangReport | None:
     pending = [pod for pod in members if pod.pending]
     running = [pod for pod in members if pod.node_name and not (pod.terminating or pod.finished)]
     if not pending and not running:
@@ -99,7 +99,7 @@ def _status(engine: Engine, key: str, members: list[Pod], group: Group | None) -
         state, why = _state(key, progress, group)
     else:
         state, why = ("short", short) if short else ("running", "")
-    return GangStatus(
+    return GangReport(
         key,
         state,
         progress.size,

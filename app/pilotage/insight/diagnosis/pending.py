@@ -115,7 +115,10 @@ def examine_queue(engine: Engine, most_groups: int, quick: bool) -> Steps[Queue]
 def explaining(engine: Engine, pod: Pod, *, preemption: bool) -> Iterator[Explanation]:
     """Without drawing on the seeded ties, so that looking changes no later decision."""
     explainer = Explainer(engine)
-    with engine.what_if.keeping_ties(), explainer.explaining(pod, preemption=preemption) as found:
+    with (
+        engine.what_if.preserving_random_state(),
+        explainer.explaining(pod, preemption=preemption) as found,
+    ):
         yield found
 
 

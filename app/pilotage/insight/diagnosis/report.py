@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from pilotage.engine.engine import Engine
-from pilotage.insight.diagnosis.capacity import Room, kept_back, measure_room
+from pilotage.insight.diagnosis.capacity import FreeRoom, kept_back, measure_room
 from pilotage.insight.diagnosis.causes import pending_findings
 from pilotage.insight.diagnosis.entries import MAX_DETAILS, SEVERITIES, Entry
-from pilotage.insight.diagnosis.gangs import GangStatus, gang_findings, survey_gangs
+from pilotage.insight.diagnosis.gangs import GangReport, gang_findings, survey_gangs
 from pilotage.insight.diagnosis.pending import Group, examine_queue
 from pilotage.insight.diagnosis.readings import Readings
 from pilotage.insight.diagnosis.steps import Steps
@@ -25,9 +25,9 @@ class Report:
     nodes: int
     pods: int
     findings: list[Entry]
-    resources: dict[str, Room]
+    resources: dict[str, FreeRoom]
     pending: list[Group]
-    gangs: list[GangStatus]
+    gangs: list[GangReport]
     usage_sources: list[str]
 
     @property

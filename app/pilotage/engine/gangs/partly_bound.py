@@ -14,7 +14,7 @@ from pilotage.engine.units import Unit, Units
 from pilotage.framework import Reject
 
 
-class Remainders:
+class PartlyBoundGangs:
     def __init__(
         self,
         profiles: Profiles,
@@ -28,25 +28,25 @@ class Remainders:
         self._profiles, self._clock, self._ledger = profiles, clock, ledger
         self._groups, self._units, self._planner, self._gangs = groups, units, planner, gangs
         # The keys of the gangs that may be partly bound.
-        self._suspects: set[str] = set()
+        self._to_check: set[str] = set()
 
-    def suspect_all(self) -> None:
+    def check_all(self) -> None:
         """An earlier Pilotage may have been stopped between two binds."""
-        self._suspects = {key for key in self._units.gangs if self._groups.by_key[key].running}
+        self._to_check = {key for key in self._units.gangs if self._groups.by_key[key].running}
 
     def note_bind_ended(self, claim: Claim) -> None:
         member = self._units.members.get(claim.pod.uid)
         if member and not member.plan and claim.end is End.FAILED:
-            self._suspects.add(member.unit.gang)
+            self._to_check.add(member.unit.gang)
             # The rest of the gang was planned on the strength of this bind.
             if (rest := member.unit.plan) and rest.barrier:
                 self._planner.cancel(rest, f"member {claim.pod.name}: {claim.why}")
 
     def plan(self) -> None:
-        for key in sorted(self._suspects):
+        for key in sorted(self._to_check):
             unit = self._units.gangs.get(key)
             if not (unit and (self._is_decided(unit) or self._plan(unit))):
-                self._suspects.discard(key)
+                self._to_check.discard(key)
 
     def _is_decided(self, unit: Unit) -> bool:
         if unit.plan and unit.plan.barrier:
