@@ -1,12 +1,13 @@
 """Writing a plugin: decorators, state, the order of the points, and checks on what it returns."""
 
 import threading
+from functools import wraps
 
 import numpy as np
 import pytest
 
 from pilotage.engine.errors import AttemptError
-from pilotage.framework import SKIP, Plugin, Reject, Rejection, filter_plugin, score_plugin
+from pilotage.framework import SKIP, Gang, Plugin, Reject, Rejection, filter_plugin, score_plugin
 from pilotage.testing import PluginError, cluster, node, pod
 
 
@@ -28,6 +29,33 @@ def test_a_function_becomes_a_plugin():
     assert not_on_b.name == "NotOnB"
     assert world.reasons(pod("p")) == {"b": ["it is b"]}
     assert world.scores(pod("p"), "LongNames") == {"a": 0, "cc": 25, "ddddd": 100}
+
+
+@pytest.mark.parametrize(
+    "limit_of",
+    [
+        lambda pod, node, limit=3: limit,
+        lambda pod, node, limit=3, /: limit,
+        lambda pod, node, *, limit=3: limit,
+        lambda pod, node, low=1, high=2: low + high,
+        lambda pod, node, *more, **options: 3 + len(more),
+        lambda pod, node, state, limit=3: limit,
+    ],
+)
+def test_a_functions_own_parameters_keep_their_defaults(limit_of):
+    @filter_plugin
+    @wraps(limit_of, assigned=())
+    def few(*args):
+        return Reject(f"the limit is {limit_of(*args)}") if args[1].name == "b" else None
+
+    scoring = type("Limit", (score_plugin(limit_of),), {"normalized": True})
+    world = cluster(node("a"), node("b"), plugins=[few, scoring])
+    assert world.reasons(pod("p")) == {"b": ["the limit is 3"]}
+    assert world.scores(pod("p"), "Limit") == {"a": 3}
+
+
+def test_a_gang_is_described_as_the_docs_write_it():
+    assert Gang(2, 60, "rack") == Gang(size=2, timeout_seconds=60, topology="rack")
 
 
 def test_a_plugin_gets_back_what_it_prepared():

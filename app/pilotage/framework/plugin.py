@@ -1,5 +1,6 @@
 """The base class of plugins, and the decorators that make one from a function."""
 
+import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
@@ -99,5 +100,16 @@ def score_plugin(function: Callable[[Pod, NodeInfo], float]) -> type[Plugin]:
 
 def _from_function(hook: str, function: Callable[..., object]) -> type[Plugin]:
     name = "".join(word[:1].upper() + word[1:] for word in function.__name__.split("_"))
-    body = {hook: staticmethod(function), "__doc__": function.__doc__}
+    body = {hook: staticmethod(_keeping_defaults(function)), "__doc__": function.__doc__}
     return type(name, (Plugin,), {**body, "__module__": function.__module__})
+
+
+def _keeping_defaults(function: Callable[..., object]) -> Callable[..., object]:
+    """A function prepares no state, so its parameters after the pod and the node are its own."""
+    parameters = list(inspect.signature(function).parameters.values())
+    if len(parameters) <= 2 or inspect.iscoroutinefunction(function):
+        return function
+    third = parameters[2]
+    if third.default is third.empty and third.kind <= third.POSITIONAL_OR_KEYWORD:
+        return function
+    return lambda pod, node: function(pod, node)

@@ -66,7 +66,6 @@ class Gang:
     """Pods that start only when `size` of them can. `topology` is a node label that they share."""
 
     size: int
-    _: KW_ONLY
     timeout_seconds: float = 60
     topology: str = ""
 
