@@ -4,19 +4,55 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 import time
 from pathlib import Path
 
-_handed_out = set()
+PORTS_A_BLOCK = 100
+# Browsers refuse some of the ports below.
+LOWEST_PORT = 11000
+
+
+def ephemeral_ports():
+    """Those that the kernel gives to outgoing connections, and to servers that ask for port 0."""
+    setting = Path("/proc/sys/net/ipv4/ip_local_port_range")
+    low, high = map(int, setting.read_text().split()) if setting.exists() else (49152, 65535)
+    return range(low, high + 1)
+
+
+def _bound(port):
+    """A socket that holds the port, or None if it is in use."""
+    holder = socket.socket()
+    try:
+        holder.bind(("127.0.0.1", port))
+    except OSError:
+        holder.close()
+        return None
+    return holder
+
+
+def _own_ports():
+    """A process owns a block of ports for as long as it lives, by holding the first of them."""
+    ephemeral, held = ephemeral_ports(), []
+    starts = range(LOWEST_PORT, 2**16 - PORTS_A_BLOCK, PORTS_A_BLOCK)
+    # Ephemeral blocks come last, for a machine that has no others.
+    for start in sorted(starts, key=lambda s: s in ephemeral or s + PORTS_A_BLOCK in ephemeral):
+        if holder := _bound(start):
+            held.append(holder)
+            yield from range(start + 1, start + PORTS_A_BLOCK)
+
+
+_ports, _ports_lock = _own_ports(), threading.Lock()
 
 
 def free_port():
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        if port not in _handed_out:
-            _handed_out.add(port)
-            return port
+    """A port that neither another test process nor the kernel will hand out, even while idle."""
+    with _ports_lock:
+        for port in _ports:
+            if probe := _bound(port):
+                probe.close()
+                return port
+    raise OSError("no port is left on 127.0.0.1")
 
 
 def wait_for(condition, what="", seconds=40):
