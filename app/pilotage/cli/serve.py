@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
+import structlog
 from typer import Option
 
 from pilotage.cli import options
@@ -14,6 +15,7 @@ from pilotage.cli.source import Source, run
 from pilotage.cluster import Cluster
 from pilotage.engine.engine import Engine
 from pilotage.engine.shadow import ShadowEngine
+from pilotage.framework.doubts import doubts_about
 from pilotage.framework.policy import Policy
 from pilotage.kube.actions import LiveApi
 from pilotage.kube.client import is_loopback
@@ -22,6 +24,8 @@ from pilotage.kube.mirror import MAX_STALENESS_SECONDS, WATCH_SECONDS, Mirror
 from pilotage.model import BadInput
 from pilotage.offline.memory import MemoryApi
 from pilotage.server.tls import ReloadingContext
+
+log = structlog.get_logger()
 
 
 class LogLevel(StrEnum):
@@ -99,6 +103,8 @@ def serve(
     configure_logs(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
     source = Source(kubeconfig, context, snapshot, demo)
     policy = source.policy(config)
+    for doubt in doubts_about(policy):
+        log.warning("check the policy", problem=doubt)
     tls, followed = _tls(tls_cert, tls_key, client_ca), Lease.chosen(lease, policy)
     if not (source.file or client_ca or is_loopback(host)):
         raise BadInput(

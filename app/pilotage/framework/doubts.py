@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from pilotage.framework import upstream
+from pilotage.framework.near_misses import near_misses
 from pilotage.framework.policy import Policy
 from pilotage.framework.profile import DEFAULTS
 from pilotage.model import Json
@@ -10,6 +11,8 @@ from pilotage.model.errors import did_you_mean
 
 
 def doubts_about(policy: Policy) -> Iterator[str]:
+    for plugin in policy.registry.loaded:
+        yield from near_misses(plugin)
     for profile in policy.profiles:
         for config in profile.source.plugin_config:
             if config.name not in {*profile.plugins, *DEFAULTS}:

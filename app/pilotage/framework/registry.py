@@ -36,6 +36,11 @@ class Registry:
     def names(self) -> Collection[str]:
         return _installed().keys() | self._classes.keys()
 
+    @property
+    def loaded(self) -> Collection[type[Plugin]]:
+        """The plugins of the policy's files, and the installed ones that were asked for."""
+        return self._classes.values()
+
     def get(self, name: str) -> type[Plugin]:
         if name not in self._classes:
             entry = _installed()[name]
