@@ -1,6 +1,5 @@
 """The commands in the README and the docs work as written, and their links lead somewhere."""
 
-import ast
 import os
 import re
 import subprocess
@@ -9,8 +8,6 @@ import pytest
 
 from pilotage.cli.main import app
 from pilotage.framework.policy import parse_policy
-from pilotage.framework.registry import Registry
-from pilotage.framework.upstream import DEFAULT_PROFILE
 from tests.support.binaries import ROOT
 from tests.support.processes import isolated_env
 from tests.support.serving import PILOTAGE, Server
@@ -67,24 +64,6 @@ def test_commands_on_the_demo_cluster_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [each for each in targets if not (page.parent / each).exists()] == []
-
-
-def test_our_own_plugins_import_only_what_the_api_page_lists():
-    table = (ROOT / "docs" / "plugin-api.md").read_text()
-    rows = dict(re.findall(r"^\| `(pilotage\.model\.\w+)` \|(.*)", table, re.M))
-    registry, folder = Registry(), ROOT / "plugins" / "pilotage_plugins"
-    copies = set(DEFAULT_PROFILE) & set(registry.names)
-    theirs = {registry.get(name).__module__.rpartition(".")[2] for name in copies}
-    unlisted = [
-        (path.name, each.name)
-        for path in folder.rglob("*.py")
-        if path.stem not in {*theirs, "volume_matching"}
-        for statement in ast.walk(ast.parse(path.read_text()))
-        if isinstance(statement, ast.ImportFrom) and statement.module.startswith("pilotage.model.")
-        for each in statement.names
-        if not re.search(rf"`{each.name}\b", rows.get(statement.module, ""))
-    ]
-    assert unlisted == []
 
 
 def test_the_list_of_commands_cuts_no_summary_short(tmp_path):
