@@ -8,6 +8,8 @@ import yaml
 
 from pilotage.files import json_stream, objects
 from pilotage.files.objects import read_objects
+from pilotage.files.yaml_text import dump_yaml, load_yaml
+from pilotage.model import BadInput
 from pilotage.testing import cluster, node, pod
 from tests.support.objects import manifest, priority_class
 from tests.support.serving import pilotage
@@ -53,6 +55,50 @@ def test_a_large_dump_is_read_in_pieces(tmp_path, monkeypatch, dump, chunk):
 def test_merge_keys_work_as_they_do_for_kubectl(tmp_path):
     (tmp_path / "a.yaml").write_text("kind: X\nbase: &base {a: 1, b: 2}\nown: {<<: *base, b: 3}\n")
     assert next(read_objects(tmp_path / "a.yaml"))["own"] == {"a": 1, "b": 3}
+
+
+TEXTS = ("=", "2024-13-45", "0x_", "0b_", "0_", "2024-01-01", "1:30", "1e999", "1.2.3", "0644", "<<")
+VALUES = {
+    **{text: text for text in TEXTS},
+    **{"0x1F": 31, "0o17": 15, "-3": -3, "1e3": 1000.0, ".5": 0.5, "True": True, "~": None},
+    # A CustomResourceDefinition's maximum for 64 bits, as JavaScript rounds it.
+    "18446744073709552000": 2.0**64,
+    **{"!!str 1": "1", "!!int '1'": 1, "!secret 1": "1", "'null'": "null"},
+}
+
+
+@pytest.mark.parametrize("written", VALUES)
+def test_a_scalar_is_text_unless_it_is_plainly_something_else(written):
+    (found,) = load_yaml(f"bare: {written}\nlisted:\n- &a {written}\n- *a")
+    value = VALUES[written]
+    assert repr(found) == repr({"bare": value, "listed": [value, value]})
+    assert load_yaml(dump_yaml([written])) == [[written]]
+
+
+def test_text_is_written_so_that_kubectl_reads_text():
+    assert dump_yaml(["y", "N", "1e3", "on", "web"]) == "- 'y'\n- 'N'\n- '1e3'\n- 'on'\n- web\n"
+
+
+def test_an_alias_is_a_copy():
+    (found,) = load_yaml("a: &a {x: [1]}\nb: *a\nc: {<<: *a}")
+    found["a"]["x"].append(2)
+    assert (found["b"], found["c"]) == ({"x": [1]}, {"x": [1]})
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("a: &a [*a]", "unknown anchor 'a' at line 1 column 8"),
+        ("a: &a 1\n---\nb: *a", "unknown anchor"),
+        ("[a]: 1", "a list cannot be a key"),
+        ("a: {<<: 1}", "<< takes a mapping"),
+        ("a: \x01", "control characters"),
+        ("a0: &a0 []\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(200)), "nests"),
+    ],
+)
+def test_yaml_that_makes_no_plain_value_is_refused(text, says):
+    with pytest.raises(BadInput, match=says):
+        load_yaml(text)
 
 
 def test_a_folder_of_manifests_gets_the_api_servers_defaults(tmp_path):
