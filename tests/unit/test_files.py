@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from pilotage.files import json_stream, objects
-from pilotage.files.objects import read_objects
+from pilotage.files.objects import read_document, read_objects
 from pilotage.files.yaml_text import dump_yaml, load_yaml
 from pilotage.model import BadInput
 from pilotage.testing import cluster, node, pod
@@ -57,7 +57,19 @@ def test_merge_keys_work_as_they_do_for_kubectl(tmp_path):
     assert next(read_objects(tmp_path / "a.yaml"))["own"] == {"a": 1, "b": 3}
 
 
-TEXTS = ("=", "2024-13-45", "0x_", "0b_", "0_", "2024-01-01", "1:30", "1e999", "1.2.3", "0644", "<<")
+TEXTS = (
+    "=",
+    "2024-13-45",
+    "0x_",
+    "0b_",
+    "0_",
+    "2024-01-01",
+    "1:30",
+    "1e999",
+    "1.2.3",
+    "0644",
+    "<<",
+)
 VALUES = {
     **{text: text for text in TEXTS},
     **{"0x1F": 31, "0o17": 15, "-3": -3, "1e3": 1000.0, ".5": 0.5, "True": True, "~": None},
@@ -99,6 +111,46 @@ def test_an_alias_is_a_copy():
 def test_yaml_that_makes_no_plain_value_is_refused(text, says):
     with pytest.raises(BadInput, match=says):
         load_yaml(text)
+
+
+@pytest.mark.parametrize("read", [read_document, lambda path: list(read_objects(path))])
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ('// mine\n{"kind": "Policy"}', "a comment at line 1 column 1"),
+        ('/* mine\n*/\n{"kind": "Policy"}', "a comment at line 1 column 1"),
+        ('{\n  // mine\n  "kind": "Policy"\n}', "a comment at line 2 column 3"),
+        ('{"kind": "Policy", /* mine */ "a": 1}', "a comment at line 1 column 20"),
+        ('{"kind": "Policy", "a": [1 // mine\n]}', "a comment at line 1 column 28"),
+        ('{"kind": "Policy"} // mine', "a comment at line 1 column 20"),
+        ('{"kind": "Policy"\n "a": 1}', "line 2 column 2"),
+        ("{kind: 'Policy'", "double quotes"),
+    ],
+)
+def test_a_broken_json_file_is_described_as_json(tmp_path, read, text, says):
+    (tmp_path / "in.json").write_text(text)
+    with pytest.raises(BadInput, match=f"in.json: is not valid JSON: .*{says}"):
+        read(tmp_path / "in.json")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"kind": "http://a/*b*/ \\ud83d\\ude80"}',
+        '{\n  # mine\n  "kind": "http://a/*b*/ 🚀",\n}',
+        "{kind: http://a/*b*/ 🚀}",
+        "kind: http://a/*b*/ 🚀",
+    ],
+)
+def test_a_json_file_may_hold_what_json_or_yaml_allows(tmp_path, text):
+    (path := tmp_path / "in.json").write_text(text, "utf-8")
+    assert [read_document(path)] == list(read_objects(path)) == [{"kind": "http://a/*b*/ 🚀"}]
+
+
+def test_a_policy_in_json_may_not_give_a_key_twice(tmp_path):
+    (tmp_path / "in.json").write_text('{"mode": "decide", "mode": "shadow"}')
+    with pytest.raises(BadInput, match="duplicate key 'mode'"):
+        read_document(tmp_path / "in.json")
 
 
 def test_a_folder_of_manifests_gets_the_api_servers_defaults(tmp_path):

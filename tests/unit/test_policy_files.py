@@ -73,6 +73,22 @@ def test_a_likely_slip_in_a_valid_policy_is_noted(raw, words):
     assert words in doubt
 
 
+@pytest.mark.parametrize("text", ["", "\ufeff\r\n", "# mode: decide\n", "---\n", "null"])
+def test_an_empty_policy_is_the_default_with_a_warning(tmp_path, text):
+    (path := tmp_path / "policy.json").write_text(text, "utf-8")
+    loaded = load_policy(path)
+    assert loaded.source == parse_policy({}).source
+    assert [f"{path} is empty" in each for each in doubts_about(loaded)] == [True]
+
+
+def test_the_commands_that_run_a_policy_warn_of_an_empty_one(tmp_path, serve):
+    (path := tmp_path / "policy.yaml").touch()
+    assert b"is empty" in pilotage("check", "--config", path, folder=tmp_path).stdout
+    assert b"is empty" in pilotage("scheduler-config", "--config", path, folder=tmp_path).stderr
+    (line,) = serve("--demo", "--config", path).logs("check the policy")
+    assert (line["level"], "is empty" in line["problem"]) == ("warning", True)
+
+
 def test_the_reference_names_every_key_and_plugin():
     registry = Registry()
     fields = (*PolicyFile.model_fields.values(), *PluginEntry.model_fields.values())

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Annotated
 
+import structlog
 from typer import Exit, Option
 
 from pilotage.cli import options
@@ -14,6 +15,8 @@ from pilotage.kube import permissions
 from pilotage.kube.client import Client
 from pilotage.kube.kubeconfig import NoCluster
 from pilotage.kube.lease import Lease
+
+log = structlog.get_logger()
 
 
 def check(
@@ -60,6 +63,12 @@ def check(
     if not all(need.optional for need in lacking.values()):
         raise Exit(1)
     show(styled(f"{connection.server} allows all that this policy needs.", "green"))
+
+
+def warn_of_doubts(policy: Policy) -> None:
+    """Log the notes that `check` would show."""
+    for doubt in doubts_about(policy):
+        log.warning("check the policy", problem=doubt)
 
 
 def _describe(policy: Policy, name: str) -> None:

@@ -10,12 +10,12 @@ import structlog
 from typer import Option
 
 from pilotage.cli import options
+from pilotage.cli.check import warn_of_doubts
 from pilotage.cli.logs import configure_logs
 from pilotage.cli.source import Source, run
 from pilotage.cluster import Cluster
 from pilotage.engine.engine import Engine
 from pilotage.engine.shadow import ShadowEngine
-from pilotage.framework.doubts import doubts_about
 from pilotage.framework.policy import Policy
 from pilotage.kube.actions import LiveApi
 from pilotage.kube.client import is_loopback
@@ -103,8 +103,7 @@ def serve(
     configure_logs(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
     source = Source(kubeconfig, context, snapshot, demo)
     policy = source.policy(config)
-    for doubt in doubts_about(policy):
-        log.warning("check the policy", problem=doubt)
+    warn_of_doubts(policy)
     tls, followed = _tls(tls_cert, tls_key, client_ca), Lease.chosen(lease, policy)
     if not (source.file or client_ca or is_loopback(host)):
         raise BadInput(

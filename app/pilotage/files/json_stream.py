@@ -18,6 +18,10 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _NEXT_ELEMENT = re.compile(r',\s*\{\s*"\w+"')
 
 
+class HasComment(BadInput):
+    """YAML must not be tried on such a file: it would take the comment for a key or a value."""
+
+
 class JsonStream:
     def __init__(self, start: str, rest: TextIO) -> None:
         self._text, self._rest = start, rest
@@ -51,6 +55,10 @@ class JsonStream:
                 if end < len(self._text) or not self._read_more():
                     self._at = end
                     return value
+
+    def values(self) -> Iterator[Any]:
+        while self.peek():
+            yield self.value()
 
     def members(self) -> Iterator[str]:
         """The keys of an object. The caller reads each one's value."""
@@ -108,4 +116,7 @@ class JsonStream:
     def _error(self, problem: str, position: int) -> BadInput:
         line = self._lines_dropped + self._text.count("\n", 0, position) + 1
         column = position - self._text.rfind("\n", 0, position)
-        return BadInput(f"is not valid JSON: {problem}, at line {line} column {column}")
+        where = f"at line {line} column {column}"
+        if self._text.startswith(("//", "/*"), position):
+            return HasComment(f"is not valid JSON: it has a comment {where}, and JSON allows none")
+        return BadInput(f"is not valid JSON: {problem}, {where}")

@@ -6,13 +6,13 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-from pilotage.files.json_stream import JsonStream
+from pilotage.files.json_stream import HasComment, JsonStream
 from pilotage.files.text import NOT_TEXT, as_text, decode
-from pilotage.files.yaml_text import load_yaml
+from pilotage.files.yaml_text import NotYaml, load_yaml
 from pilotage.model import BadInput, Json
 from pilotage.model.errors import quoted
 
@@ -24,7 +24,8 @@ MAX_DOCUMENT = 4 * 2**20
 # Told how many bytes have been read since it was last called.
 Progress = Callable[[int], None]
 
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_GAP = r"(?:\s|//.*|/\*[\s\S]*?\*/)*+"
+_JSON_START = re.compile(rf'{_GAP}(\[{_GAP})?\{{{_GAP}"')
 _NOT_MANIFESTS = {
     "kustomization": ". For a kustomization, pipe `kubectl kustomize` into `-f -`",
     "chart": ". For a chart, pipe `helm template` into `-f -`",
@@ -59,7 +60,7 @@ def read_objects(path: Path, progress: Progress | None = None) -> Iterator[Json]
         start = text.read(CHUNK)
         if not start.strip():
             raise BadInput("is empty")
-        if not _JSON_START.match(start):
+        if not _meant_as_json(path, start):
             yield from _yaml_objects(start + text.readline(), text)
         elif len(start) < CHUNK:
             yield from _json_or_yaml(start)
@@ -67,18 +68,24 @@ def read_objects(path: Path, progress: Progress | None = None) -> Iterator[Json]
             yield from _json_objects(JsonStream(start, text))
 
 
-def read_document(path: Path) -> Json:
-    """A small file that holds one JSON or YAML object, such as a policy or a kubeconfig."""
+def read_document(path: Path) -> Json | None:
+    """A small file that holds one JSON or YAML object, such as a policy. `None` if it is empty."""
     with _opened(path) as stream:
         data = stream.read(MAX_DOCUMENT + 1)
         if len(data) > MAX_DOCUMENT:
             raise BadInput(f"is larger than {MAX_DOCUMENT >> 20} MiB")
-        documents = load_yaml(decode(data)) or [{}]
+        text = decode(data)
+        documents = _json_documents(text) if _meant_as_json(path, text) else load_yaml(text)
         if len(documents) > 1:
             raise BadInput(f"holds {len(documents)} documents, where one is expected")
-        if not isinstance(documents[0], dict):
+        if documents and not isinstance(documents[0], dict):
             raise BadInput(f"must hold keys and values, not {quoted(documents[0])}")
-        return documents[0]
+        return documents[0] if documents else None
+
+
+def _meant_as_json(path: Path, start: str) -> bool:
+    named = ".json" in path.name.lower() and start.lstrip().startswith(("{", "[", "/"))
+    return bool(_JSON_START.match(start)) or (named and len(start) < CHUNK)
 
 
 @contextmanager
@@ -115,14 +122,29 @@ class _Counted(io.RawIOBase):
 
 
 def _json_or_yaml(text: str) -> list[Json]:
-    """YAML forgives JSON its comments and trailing commas, but JSON names its errors better."""
     try:
         return list(_json_objects(JsonStream(text, io.StringIO())))
     except BadInput as error:
-        try:
-            return [found for document in load_yaml(text) for found in _flat(document)]
-        except BadInput:
-            raise error from None
+        return [found for document in _forgiven(text, error) for found in _flat(document)]
+
+
+def _json_documents(text: str) -> list[Any]:
+    try:
+        documents = list(JsonStream(text, io.StringIO()).values())
+    except BadInput as error:
+        return _forgiven(text, error)
+    # For its limit on nesting, and its refusal of a key that is given twice.
+    with suppress(NotYaml):
+        load_yaml(text)
+    return documents
+
+
+def _forgiven(text: str, error: BadInput) -> list[Any]:
+    """YAML forgives JSON its `#` comments and trailing commas, but JSON names its errors better."""
+    if not isinstance(error, HasComment):
+        with suppress(NotYaml):
+            return load_yaml(text)
+    raise error
 
 
 def _json_objects(stream: JsonStream) -> Iterator[Json]:

@@ -11,6 +11,8 @@ from pilotage.model.errors import did_you_mean
 
 
 def doubts_about(policy: Policy) -> Iterator[str]:
+    if policy.empty_file:
+        yield f"{policy.empty_file} is empty, so the default policy applies, with no caps."
     for plugin in policy.registry.loaded:
         yield from near_misses(plugin)
     for profile in policy.profiles:

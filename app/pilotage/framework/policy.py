@@ -1,7 +1,7 @@
 """A policy that has been read, checked and resolved against the plugins at hand."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pilotage.files.objects import read_document
@@ -20,6 +20,8 @@ class Policy:
     source: PolicyFile
     profiles: tuple[Profile, ...]
     registry: Registry
+    # The file that it came from, if that held nothing.
+    empty_file: Path | None = None
 
     @property
     def mode(self) -> Mode:
@@ -30,7 +32,8 @@ def load_policy(path: Path | None) -> Policy:
     """The policy in a file, or the default one."""
     if path is None:
         return parse_policy({})
-    raw = read_document(path)
+    if (raw := read_document(path)) is None:
+        return replace(parse_policy({}), empty_file=path)
     try:
         return parse_policy(raw, path.parent)
     except BadInput as error:
