@@ -68,6 +68,12 @@ class Coscheduling(Plugin):
 
     class Args(Arguments):
         permit_waiting_time_seconds: float = Field(60, gt=0, le=600)
+        pod_group_backoff_seconds: int = Field(
+            0,
+            ge=0,
+            description="Accepted from scheduler-plugins, with no effect: a gang that does not "
+            "fit holds no room, and is tried again when the cluster changes.",
+        )
 
     args: Args
     kinds = (POD_GROUP, VOLCANO_GROUP)

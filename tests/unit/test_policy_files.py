@@ -89,6 +89,18 @@ def test_the_commands_that_run_a_policy_warn_of_an_empty_one(tmp_path, serve):
     assert (line["level"], "is empty" in line["problem"]) == ("warning", True)
 
 
+def test_a_configuration_for_scheduler_plugins_gangs_is_a_policy(schema):
+    args = {"permitWaitingTimeSeconds": 10, "podGroupBackoffSeconds": 5}
+    raw = policy(enabled=["Coscheduling"], args={"Coscheduling": args})
+    raw["profiles"][0]["plugins"] |= {
+        "queueSort": {"enabled": [{"name": "Coscheduling"}], "disabled": [{"name": "*"}]},
+        "postFilter": {"disabled": [{"name": "CapacityScheduling"}]},
+    }
+    schema.validate(raw)
+    (profile,) = parse_policy(raw).profiles
+    assert profile.plugins["Coscheduling"].args.permit_waiting_time_seconds == 10
+
+
 def test_the_reference_names_every_key_and_plugin():
     registry = Registry()
     fields = (*PolicyFile.model_fields.values(), *PluginEntry.model_fields.values())
@@ -122,6 +134,11 @@ def test_pilotage_and_the_schema_both_refuse(raw, words, schema):
     ("raw", "words"),
     [
         (policy(enabled=["LoadAwear"]), "no plugin 'LoadAwear'. Did you mean 'LoadAware'?"),
+        (policy(enabled=["CapacityScheduling"]), "'CapacityScheduling'. Pilotage's PoolQuota"),
+        (policy(enabled=["PreemptionToleration"]), "Pilotage's PreemptionGuard"),
+        (policy(args={"LoadAwareScheduling": {}}), "Pilotage's LoadAware"),
+        (policy(enabled=["NodeResourceTopologyMatch"]), "has no counterpart"),
+        (policy(args={"TargetLoadPacking": {"watcherAddress": "http://a"}}), "set `source`"),
         (policy(enabled=["LoadAware", "LoadAware"]), "listed twice"),
         ({"profiles": [{}, {}]}, "default-scheduler is used twice"),
         ({"profiles": [{"plugins": {"score": {"enabled": [{"name": "PoolQuota"}]}}}]}, "no score"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from pilotage.framework import upstream
+from pilotage.framework import counterparts, upstream
 from pilotage.framework.plugin import Plugin
 from pilotage.framework.points import POINTS, points_of
 from pilotage.framework.policy_file import PluginEntry, PluginSet, ProfileEntry
@@ -101,7 +101,7 @@ def _check_set(
     plugin_set: PluginSet, point: str, known: Collection[str], registry: Registry, path: str
 ) -> None:
     for i, each in enumerate(plugin_set.disabled):
-        if each.name not in ("*", *upstream.RETIRED):
+        if each.name not in ("*", *counterparts.PLUGINS):
             _check_name(each.name, known, f"{path}.disabled[{i}].name")
     for i, each in enumerate(plugin_set.enabled):
         where = f"{path}.enabled[{i}].name"
@@ -117,7 +117,9 @@ def _check_set(
 
 def _check_name(name: str, known: Collection[str], path: str) -> None:
     if name not in known:
-        raise BadInput(f"{path}: there is no plugin {name!r}.{did_you_mean(name, known)}")
+        advice = counterparts.PLUGINS.get(name)
+        hint = f" {advice}" if advice else did_you_mean(name, known)
+        raise BadInput(f"{path}: there is no plugin {name!r}.{hint}")
 
 
 def _arguments(
@@ -137,6 +139,9 @@ def _arguments(
 def _parse_args(plugin: type[Plugin], raw: dict[str, object], path: str) -> BaseModel:
     if raw.get("kind") == f"{plugin.name}Args":
         raw = {key: value for key, value in raw.items() if key not in ("apiVersion", "kind")}
+    for key, value in raw.items():
+        if value is not None and (advice := counterparts.ARGUMENTS.get((plugin.name, key))):
+            raise BadInput(f"{path}.{key}: unknown key. {advice}")
     try:
         return validated(plugin.Args, raw, path)
     except BadInput:
