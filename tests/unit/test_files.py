@@ -100,8 +100,8 @@ def test_an_alias_is_a_copy():
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ("a: &a [*a]", "unknown anchor 'a' at line 1 column 8"),
-        ("a: &a 1\n---\nb: *a", "unknown anchor"),
+        ("a: &a [*a]", "'a' contains itself"),
+        ("a: &a 1\n---\nb: *a", "unknown anchor 'a' at line 3 column 4"),
         ("[a]: 1", "a list cannot be a key"),
         ("a: {<<: 1}", "<< takes a mapping"),
         ("a: \x01", "control characters"),

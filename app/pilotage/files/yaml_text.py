@@ -28,7 +28,8 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,63}|0x[0-9a-fA-F]{1,64}|0o[0-7]{1,6
 _FLOAT = re.compile(r"[-+]?(?![0-9]+$)([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _TYPED = tuple(f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float"))
-_MERGE = object()
+_MERGE, _OPEN = object(), object()
+_TOO_DEEP = f"nests more than {MAX_DEPTH} levels deep"
 
 
 class NotYaml(BadInput):
@@ -40,6 +41,8 @@ def load_yaml(text: str) -> list[Any]:
     try:
         documents = _Builder(text).documents()
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml's own limit, which it meets first.
+            raise BadInput(_TOO_DEEP) from None
         context = f", {error.context}" if error.context else ""
         problem = f"{error.problem} {_at(error.problem_mark)}{context}"
     except yaml.YAMLError as error:
@@ -95,6 +98,8 @@ class _Builder:
         else:
             _check_depth(depth)
             self._size += 1
+            if event.anchor:
+                self._anchors[event.anchor] = _OPEN, 0
             value = (self._mapping if kind is yaml.MappingStartEvent else self._list)(depth + 1)
         if event.anchor:
             self._anchors[event.anchor] = value, self._size - before
@@ -125,6 +130,8 @@ class _Builder:
         if event.anchor not in self._anchors:
             raise _error(f"found the unknown anchor {quoted(event.anchor)}", event)
         value, size = self._anchors[event.anchor]
+        if value is _OPEN:
+            raise BadInput(f"{_TOO_DEEP}: {quoted(event.anchor)} contains itself")
         self._size += size
         if self._size > self._limit:
             raise BadInput(f"has YAML aliases that add more than {MAX_EXPANDED >> 20} MiB")
@@ -166,7 +173,7 @@ def _unshared(value: Any, depth: int) -> Any:
 
 def _check_depth(depth: int) -> None:
     if depth >= MAX_DEPTH:
-        raise BadInput(f"nests more than {MAX_DEPTH} levels deep")
+        raise BadInput(_TOO_DEEP)
 
 
 def _error(problem: str, event: Any) -> yaml.MarkedYAMLError:
