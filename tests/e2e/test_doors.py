@@ -1,6 +1,7 @@
 """Who can reach a running server: browsers, TLS clients, and the probes' port."""
 
 import json
+import os
 import signal
 import ssl
 
@@ -73,9 +74,39 @@ def test_the_probes_port_offers_nothing_else(server):
     assert server.probes.post("/filter", json=REQUEST).status_code == 404
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
-def test_an_orderly_exit_has_status_zero(serve, how):
-    assert serve("--demo", "--probe-port", 0).process.stop(how) == 0
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP])
+def test_an_orderly_exit_has_status_zero_and_names_the_signal(serve, hangups, how):
+    hangups(signal.SIG_DFL)
+    server = serve("--demo", "--probe-port", 0)
+    assert server.process.stop(how) == 0
+    assert [each["signal"] for each in server.logs("shutting down")] == [how.name]
+
+
+def test_a_hangup_under_nohup_is_ignored(serve, hangups):
+    hangups(signal.SIG_IGN)
+    server = serve("--demo")
+    server.process.child.send_signal(signal.SIGHUP)
+    assert server.ready()
+    assert server.process.stop(signal.SIGTERM) == 0
+    assert [each["signal"] for each in server.logs("shutting down")] == ["SIGTERM"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_during_the_start_is_logged_too(serve, hangups, tmp_path, how):
+    hangups(signal.SIG_DFL)
+    os.mkfifo(snapshot := tmp_path / "slow.json")
+    server = serve("--snapshot", snapshot, wait=False)
+    with snapshot.open("w"):
+        assert server.process.stop(how) == 0
+    assert [each["signal"] for each in server.logs("shutting down")] == [how.name]
+
+
+@pytest.fixture
+def hangups():
+    """Sets what a child inherits for SIGHUP, however the tests were started."""
+    before = signal.getsignal(signal.SIGHUP)
+    yield lambda handler: signal.signal(signal.SIGHUP, handler)
+    signal.signal(signal.SIGHUP, before)
 
 
 def answers(server, trusted, shown=None):

@@ -6,7 +6,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-import structlog
 from typer import Option
 
 from pilotage.cli import options
@@ -23,9 +22,8 @@ from pilotage.kube.lease import Lease
 from pilotage.kube.mirror import MAX_STALENESS_SECONDS, WATCH_SECONDS, Mirror
 from pilotage.model import BadInput
 from pilotage.offline.memory import MemoryApi
+from pilotage.server import signals
 from pilotage.server.tls import ReloadingContext
-
-log = structlog.get_logger()
 
 
 class LogLevel(StrEnum):
@@ -34,6 +32,7 @@ class LogLevel(StrEnum):
     ERROR = "error"
 
 
+@signals.ending_with_a_log_line()
 def serve(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,

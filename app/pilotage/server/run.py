@@ -7,13 +7,13 @@ import ssl
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
 import structlog
 import uvicorn
 from starlette.types import ASGIApp
 
+from pilotage.server import signals
 from pilotage.server.app import create_app
 from pilotage.server.guard import BrowserGuard, ProbesOnly
 from pilotage.server.protocol import JoiningProtocol
@@ -41,13 +41,22 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
         self._service = service
+        self._signal: str | None = None
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:  # noqa: ARG002
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
         """uvicorn's own raises the signal again at the end, and an orderly exit is no failure."""
-        self.force_exit, self.should_exit = self.should_exit and sig == signal.SIGINT, True
+        with signals.handling(self._stop):
+            yield
+
+    def _stop(self, received: signal.Signals) -> None:
+        self._signal = received.name
+        self.force_exit, self.should_exit = self.should_exit and received == signal.SIGINT, True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        log.info("shutting down")
+        # Someone who sends SIGHUP may expect the policy to be read again, and must not miss this.
+        expected = self._signal in ("SIGINT", "SIGTERM")
+        (log.info if expected else log.warning)("shutting down", signal=self._signal)
         # uvicorn waits for open requests, and a held gang's would stay open.
         await self._service.drain()
         await super().shutdown(sockets)
