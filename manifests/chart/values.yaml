@@ -35,11 +35,18 @@ resources:
 scheduler:
   image:
     repository: registry.k8s.io/kube-scheduler
-    # Default: the cluster's version.
+    # Default: the cluster's version, with patch 0 if only v1.34 or the like is reported.
     tag: ""
   resources:
     requests: {cpu: 200m, memory: 256Mi}
     limits: {memory: 2Gi}
+  # Let kube-scheduler's own port (10259) accept the cluster's client certificates, beside tokens.
+  # This needs a RoleBinding in kube-system, which GKE Autopilot forbids.
+  clientCertificates: false
+
+# Serves the Lease at the API server's priority level for leader election.
+flowSchema:
+  enabled: true
 
 # Default: a class of the chart's own, just below the system's.
 priorityClassName: ""

@@ -149,21 +149,6 @@ subjects:
   name: pilotage
   namespace: "pilotage"
 ---
-# kube-scheduler reads this to authenticate those who call its own port.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: pilotage-authentication-reader
-  namespace: kube-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: extension-apiserver-authentication-reader
-subjects:
-- kind: ServiceAccount
-  name: pilotage
-  namespace: "pilotage"
----
 apiVersion: v1
 kind: Service
 metadata:
@@ -296,6 +281,8 @@ spec:
         command:
         - kube-scheduler
         - --config=/etc/scheduler/config.yaml
+        args:
+        - --authentication-skip-lookup
         readinessProbe:
           httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
         livenessProbe:
@@ -322,3 +309,24 @@ spec:
           - configMap: {name: pilotage}
       - {name: scheduler, emptyDir: {}}
       - {name: tmp, emptyDir: {sizeLimit: 256Mi}}
+---
+# On a busy API server, the Lease must not wait behind this account's own binds and lists.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: pilotage-leader-election
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 210
+  distinguisherMethod: {type: ByUser}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: pilotage
+        namespace: "pilotage"
+    resourceRules:
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      verbs: [get, create, update]
+      namespaces: ["pilotage"]

@@ -16,6 +16,7 @@ import yaml
 from tests.support import binaries
 from tests.support.processes import Process, free_port, isolated_env
 from tests.support.serving import PILOTAGE, Server, pilotage, start_scheduler
+from tests.support.values_schema import values_schema
 
 MANIFESTS = binaries.ROOT / "manifests"
 
@@ -137,6 +138,7 @@ def generated():
         + "---\n".join(kept),
         folder / "scheduler-config.yaml": "# pilotage scheduler-config --config policy.yaml\n"
         + config,
+        MANIFESTS / "chart/values.schema.json": json.dumps(values_schema(), indent=2) + "\n",
     }
 
 

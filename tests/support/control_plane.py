@@ -20,7 +20,7 @@ TOKEN = "admin-token"
 CLUSTER_SCOPED = {
     *("Node", "Namespace", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver"),
     *("VolumeAttachment", "PriorityClass", "RuntimeClass", "CustomResourceDefinition"),
-    *("ClusterRole", "ClusterRoleBinding", "APIService"),
+    *("ClusterRole", "ClusterRoleBinding", "APIService", "FlowSchema"),
     *("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
 }
 # Finalizers and defaults that no controller is there to act on.

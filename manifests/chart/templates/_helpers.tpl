@@ -32,6 +32,12 @@ image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.App
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
+{{/* An image tag for a version such as v1.34.3-gke.100, or v1.34 as Argo CD may report it. */}}
+{{- define "pilotage.clusterVersion" -}}
+{{- $version := regexFind "[0-9]+[.][0-9]+([.][0-9]+)?" . | required "set scheduler.image.tag: the cluster's version cannot be read" | semver -}}
+v{{ $version.Major }}.{{ $version.Minor }}.{{ $version.Patch }}
+{{- end }}
+
 {{- define "pilotage.confined" -}}
 securityContext:
   allowPrivilegeEscalation: false

@@ -113,10 +113,14 @@ spec:
         {{- end }}
       containers:
       - name: kube-scheduler
-        image: "{{ .Values.scheduler.image.repository }}:{{ .Values.scheduler.image.tag | default (regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version) }}"
+        image: "{{ .Values.scheduler.image.repository }}:{{ .Values.scheduler.image.tag | default (include "pilotage.clusterVersion" .Capabilities.KubeVersion.Version) }}"
         command:
         - kube-scheduler
         - --config=/etc/scheduler/config.yaml
+        {{- if not .Values.scheduler.clientCertificates }}
+        args:
+        - --authentication-skip-lookup
+        {{- end }}
         readinessProbe:
           httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
         livenessProbe:

@@ -43,8 +43,9 @@ metadata:
   {{- include "pilotage.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 {{ include "pilotage.subjects" . }}
+{{- if .Values.scheduler.clientCertificates }}
 ---
-# kube-scheduler reads this to authenticate those who call its own port.
+# kube-scheduler reads the cluster's authority there, to authenticate those who call its own port.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -55,3 +56,4 @@ roleRef:
   kind: Role
   name: extension-apiserver-authentication-reader
 {{ include "pilotage.subjects" . }}
+{{- end }}

@@ -1,0 +1,62 @@
+# Pods ask for this scheduler with `spec.schedulerName`.
+schedulerName: pilotage
+replicas: 2
+
+# Build the image from the Dockerfile, and push it where the cluster can pull it.
+image:
+  repository: pilotage
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Pilotage's policy. The chart adds the Lease, and `schedulerName` to a profile that has none.
+policy:
+  mode: decide
+  clientConnection: {qps: 200, burst: 400}
+
+# Plugin files by name, which are loaded for you:
+#   --set-file 'plugins.maintenance\.py=maintenance.py'
+plugins: {}
+# Or a ConfigMap of your own. List its files under `policy.load`, and restart after a change.
+pluginsConfigMap: ""
+# RBAC rules for what your own plugins read or write. `pilotage check` names them.
+extraRules: []
+
+# More flags for `pilotage serve`, and its environment and volumes.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 2Gi}
+
+scheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Default: the cluster's version.
+    tag: ""
+  resources:
+    requests: {cpu: 200m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
+# Default: a class of the chart's own, just below the system's.
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}
+
+# These two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+
+# Sends the new pods of namespaces labelled `pilotage/scheduler=<schedulerName>` to this scheduler.
+# The API server must serve MutatingAdmissionPolicy, which 1.34 does not by default.
+routing:
+  enabled: false
+  apiVersion: admissionregistration.k8s.io/v1beta1
