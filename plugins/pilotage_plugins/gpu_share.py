@@ -24,10 +24,10 @@ from pilotage.framework import (
     some_of,
 )
 from pilotage_plugins.gpu import hami
-from pilotage_plugins.gpu.devices import choices, obstacle
 from pilotage_plugins.gpu.fleet import Bank, Fleet
 from pilotage_plugins.gpu.lock import NodeLocks
 from pilotage_plugins.gpu.needs import RESOURCES, Need, need_of, unsupported
+from pilotage_plugins.gpu.search import choices, obstacle
 from pilotage_plugins.gpu.smaller import smaller_requests
 
 MAX_NEEDS = 256

@@ -72,10 +72,19 @@ TEXTS = (
 )
 VALUES = {
     **{text: text for text in TEXTS},
-    **{"0x1F": 31, "0o17": 15, "-3": -3, "1e3": 1000.0, ".5": 0.5, "True": True, "~": None},
+    "0x1F": 31,
+    "0o17": 15,
+    "-3": -3,
+    "1e3": 1000.0,
+    ".5": 0.5,
+    "True": True,
+    "~": None,
     # A CustomResourceDefinition's maximum for 64 bits, as JavaScript rounds it.
     "18446744073709552000": 2.0**64,
-    **{"!!str 1": "1", "!!int '1'": 1, "!secret 1": "1", "'null'": "null"},
+    "!!str 1": "1",
+    "!!int '1'": 1,
+    "!secret 1": "1",
+    "'null'": "null",
 }
 
 

@@ -1,8 +1,8 @@
-"""When a device can take a container, and which devices a pod's containers could get."""
+"""When a device can take a container, and what a pod takes of each."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pilotage_plugins.gpu.needs import CORES, GPU, MEMORY, Ask, Need
 
@@ -68,23 +68,6 @@ def _loaded(gpu: Gpu, load: Load) -> Gpu:
     return Gpu(gpu.used_mib + load[0], gpu.used_cores + load[1], gpu.users + load[2], *gpu[3:])
 
 
-def choices(gpus: Sequence[Gpu], need: Need) -> list[Choice]:
-    """The ways to serve a need that are worth comparing, the tightest first."""
-    asks = need.asks
-    if len(asks) == 1 and asks[0].devices == 1:
-        distinct: dict[Gpu, int] = {}
-        for position in _fitting(gpus, need, asks[0]):
-            distinct.setdefault(gpus[position], position)
-        return [((position,),) for position in distinct.values()]
-    # A container that takes the tightest device may leave none for the next, so try both ends.
-    found = (_in_turn(gpus, need, step) for step in ((1, -1) if len(asks) > 1 else (1,)))
-    ways = list(dict.fromkeys(filter(None, found)))
-    if len(ways) > 1:
-        # An init container holds nothing more where it shares a device with the others.
-        ways.sort(key=lambda way: sum(gpu.used_mib for gpu in after(gpus, need, way)))
-    return ways
-
-
 def after(gpus: Sequence[Gpu], need: Need, choice: Choice) -> list[Gpu]:
     left = list(gpus)
     containers = (
@@ -114,63 +97,3 @@ def peak(containers: Iterable[tuple[bool, Iterable[tuple[int, int, int]]]]) -> d
                 load = max(top[0], load[0]), max(top[1], load[1]), max(top[2], load[2])
             most[position] = load
     return most
-
-
-def obstacle(gpus: Sequence[Gpu], need: Need) -> tuple[str, bool]:
-    """Why there is no choice, and whether that would be so on the empty node too."""
-    if text := _lasting_obstacle(tuple(gpu[3:] for gpu in gpus), need):
-        return text, True
-    return f"Insufficient {_scarce(gpus, need)}", False
-
-
-@lru_cache(maxsize=4096)
-def _lasting_obstacle(hardware: tuple[tuple[Any, ...], ...], need: Need) -> str:
-    gpus, most = [Gpu(0, 0, 0, *each) for each in hardware], max(a.devices for a in need.asks)
-    if len(gpus) < most:
-        return f"Insufficient {GPU}"
-    if not gpus[0].shared and not all(gpus[0].suits(need, ask) for ask in need.asks):
-        return "node(s) had no GPUs that HAMi shares"
-    if sum(need.accepts(gpu.model) for gpu in gpus) < most:
-        return "node(s) had too few GPUs of the type asked for"
-    if sum(gpu.usable and need.accepts(gpu.model) for gpu in gpus) < most:
-        return "node(s) had too few GPUs that are healthy and can be shared"
-    return "" if choices(gpus, need) else f"Insufficient {_scarce(gpus, need)}"
-
-
-def _scarce(gpus: Sequence[Gpu], need: Need) -> str:
-    left = list(gpus)
-    for ask in need.asks:
-        fitting = _fitting(left, need, ask)
-        if len(fitting) < ask.devices:
-            short = [gpu.lacks(ask) for gpu in left if gpu.suits(need, ask)]
-            return max((GPU, MEMORY, CORES), key=short.count)
-        _take(left, ask, fitting[: ask.devices])
-    return GPU
-
-
-def _fitting(gpus: Sequence[Gpu], need: Need, ask: Ask) -> list[int]:
-    found, last, fits = [], None, False
-    for at, gpu in enumerate(gpus):
-        if gpu != last:  # Most devices are like the one before.
-            last, fits = gpu, not gpu.lacks(ask) and gpu.suits(need, ask)
-        if fits:
-            found.append(at)
-    if len(found) > 1:
-        found.sort(key=lambda at: (gpus[at].mib - gpus[at].used_mib, gpus[at]))
-    return found
-
-
-def _in_turn(gpus: Sequence[Gpu], need: Need, step: int) -> Choice | None:
-    left, chosen = list(gpus), []
-    for ask in need.asks:
-        positions = _fitting(left, need, ask)[::step][: ask.devices]
-        if len(positions) < ask.devices:
-            return None
-        chosen.append(tuple(positions))
-        _take(left, ask, positions)
-    return tuple(chosen)
-
-
-def _take(gpus: list[Gpu], ask: Ask, positions: Iterable[int]) -> None:
-    for at in positions if ask.lasting else ():
-        gpus[at] = gpus[at].loaded((gpus[at].mib_for(ask), ask.cores, 1))

@@ -8,9 +8,10 @@ import numpy as np
 
 from pilotage.framework import ClusterView, Ints, Node, NodeInfo, Pod
 from pilotage.model import Selector
-from pilotage_plugins.gpu.devices import Choice, Gpu, after, choices
+from pilotage_plugins.gpu.devices import Choice, Gpu, after
 from pilotage_plugins.gpu.inventory import Inventory, inventory_of
 from pilotage_plugins.gpu.needs import Need
+from pilotage_plugins.gpu.search import choices
 
 MAX_BANKS = 30_000
 

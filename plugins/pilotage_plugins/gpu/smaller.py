@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator
 
 from pilotage.framework import Fix, Pod
-from pilotage_plugins.gpu.devices import choices
 from pilotage_plugins.gpu.fleet import Bank
 from pilotage_plugins.gpu.needs import CORES, GPU, MEMORY, PERCENT, Need
+from pilotage_plugins.gpu.search import choices
 
 _FIELDS = {GPU: "devices", MEMORY: "mib", PERCENT: "percent", CORES: "cores"}
 MAX_BANKS = 64
