@@ -26,7 +26,7 @@ from pilotage.framework import (
 from pilotage_plugins.gpu import hami
 from pilotage_plugins.gpu.fleet import Bank, Fleet
 from pilotage_plugins.gpu.lock import NodeLocks
-from pilotage_plugins.gpu.needs import RESOURCES, Need, need_of, unsupported
+from pilotage_plugins.gpu.needs import MAX_MIB, RESOURCES, Need, need_of, unsupported
 from pilotage_plugins.gpu.search import choices, obstacle
 from pilotage_plugins.gpu.smaller import smaller_requests
 
@@ -42,6 +42,12 @@ class GPUShare(Plugin):
         lock_timeout_seconds: float = Field(300, gt=0)
         lock_wait_seconds: float = Field(100, gt=0, le=110)
         list_init_containers: bool = True
+        default_memory: int = Field(
+            0,
+            ge=0,
+            lt=MAX_MIB,
+            description="HAMi's setting of this name, in MiB. 0 is a whole GPU.",
+        )
 
     args: Args
     resources = RESOURCES
@@ -49,6 +55,7 @@ class GPUShare(Plugin):
 
     def __init__(self) -> None:
         self._fleet = Fleet.of(self.cluster)
+        self._fleet.default_mib = self.args.default_memory or self._fleet.default_mib
         self._locks = NodeLocks(self.api, self.cluster, self.now, self.args.lock_timeout_seconds)
         # For each need, by the code of a bank: a position in `_reasons`.
         self._verdicts: dict[Need, NDArray[np.int8]] = {}
@@ -166,7 +173,11 @@ class GPUShare(Plugin):
         found = self._fleet.inventory(node)
         if found.problem or not found.gpus:
             return found.problem or "the node has no GPUs"
-        wishes = ", and ".join(map(str, need.asks))
+        default = found.gpus[0].default_mib
+        wishes = ", and ".join(
+            str(ask._replace(mib=default, percent=0) if ask.unsized and default else ask)
+            for ask in need.asks
+        )
         if not found.gpus[0].shared:
             idle = sum(not gpu.users for gpu in found.gpus)
             left = f"{idle} of {len(found.gpus)} are free"

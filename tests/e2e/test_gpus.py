@@ -13,6 +13,7 @@ from tests.support.binaries import ROOT
 from tests.support.gpus import (
     ALLOCATED,
     LOCK,
+    TO_ALLOCATE,
     DevicePlugin,
     hami_node,
     helper,
@@ -105,6 +106,27 @@ def test_a_lock_is_taken_over_only_if_it_is_old_or_its_pod_is_gone(plane, stack)
     plane.wait_message("it is held for pod default/holder", "p-held")
     assert plane.wait_bound(2, "p-") == {"p-old": "old", "p-gone": "gone"}
     assert lock_of(plane, "held") == locks["held"]
+
+
+def test_an_old_lock_is_kept_until_the_device_plugin_is_done_with_its_holder(plane, stack):
+    waiting = {"hami.io/bind-phase": "allocating", TO_ALLOCATE: ";GPU-0,NVIDIA,1000,0:;"}
+    holders = {
+        "waiting": {"node": "waiting", "annotations": waiting},
+        "served": {"node": "served", "annotations": waiting | {TO_ALLOCATE: ";;"}},
+        "running": {"node": "running", "annotations": waiting},
+        "unbound": {"schedulerName": "nobody"},
+    }
+    for name, holder in holders.items():
+        plane.create(hami_node(name, annotations={LOCK: f"2020-01-01T00:00:00Z,default,{name}"}))
+        plane.create(pod(name, **holder))
+    plane.patch(pod("running"), {"status": {"phase": "Running"}}, "status")
+    stack("decide", ["GPUShare"], {"GPUShare": {"lockWaitSeconds": 3}})
+    plane.create(*(share(f"p-{n}", nodeSelector={"kubernetes.io/hostname": n}) for n in holders))
+    plane.wait_message("default/waiting, which still waits for the device plugin", "p-waiting")
+    assert set(plane.wait_bound(3, "p-").values()) == {"served", "running", "unbound"}
+    assert lock_of(plane, "waiting").endswith(",default,waiting")
+    plane.delete(pod("waiting"))
+    plane.wait_bound(1, "p-waiting")
 
 
 def test_a_refused_bind_gives_the_lock_back(plane, stack, tmp_path):

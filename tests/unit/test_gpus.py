@@ -33,6 +33,7 @@ def best(world, manifest):
         ({"mib": 3000, "cores": 30}, "GPU-a-0,NVIDIA,3000,30:;"),
         ({"percent": 25}, "GPU-a-0,NVIDIA,4000,0:;"),
         ({"mib": 3000, "percent": 25}, "GPU-a-0,NVIDIA,3000,0:;"),
+        ({"mib": 5000, "percent": 25}, "GPU-a-0,NVIDIA,4000,0:;"),
         ({}, "GPU-a-0,NVIDIA,16000,0:;"),
         ({"mib": 10, "devices": 2}, "GPU-a-0,NVIDIA,10,0:GPU-a-1,NVIDIA,10,0:;"),
     ],
@@ -115,6 +116,7 @@ def test_the_older_text_format_lists_no_init_containers():
         {"each": {0: {"health": False}}},
         {"each": {0: {"health": None}}},
         {"each": {0: {"mode": "mig"}}},
+        {"each": {0: {"mode": "remote"}}},
         {"annotations": {"hami.io/device-cordon": "GPU-z, GPU-a-0"}},
     ],
 )
@@ -122,6 +124,25 @@ def test_a_device_that_is_out_of_use_is_skipped(how):
     world = sharing(hami_node("a", 2, **how))
     assert world.schedule(share("p"), share("q")) == ["a", None]
     assert annotations(world)["p"][ALLOCATED].startswith("GPU-a-1,")
+
+
+def test_a_node_whose_kubelet_offers_no_gpus_is_skipped():
+    world = sharing(hami_node("never", gpu=None), hami_node("down", gpu=0), hami_node("up"))
+    assert world.fits(share("p", 100)) == ["up"]
+
+
+def test_a_container_that_names_no_memory_gets_hamis_default():
+    args = {"GPUShare": {"defaultMemory": 6000}}
+    world = sharing(hami_node("a"), node("plain", gpu=1, cpu=1), args=args)
+    assert world.fits(share("p")) == world.fits(share("p", percent=100)) == ["a", "plain"]
+    assert world.schedule(*(share(name, cpu=2) for name in "pqr")) == ["a", "a", None]
+    assert annotations(world)["q"][ALLOCATED] == "GPU-a-0,NVIDIA,6000,0:;"
+    (reason,) = world.explain(share("s"))["nodes"]["a"]["reasons"]
+    assert reason["text"] == "Insufficient nvidia.com/gpumem"
+    assert reason["detail"].startswith("needs 1 GPU with 6000 MiB")
+    world.add(hami_node("b"))
+    world.schedule(share("all", percent=100, cpu=2))
+    assert annotations(world)["all"][ALLOCATED] == "GPU-b-0,NVIDIA,16000,0:;"
 
 
 def test_a_change_of_the_node_is_noticed():

@@ -16,6 +16,7 @@ class Gpu(NamedTuple):
     """A device without its name, so that equal ones are judged once.
 
     One that is not `shared` belongs to NVIDIA's own device plugin, and counts as 1 MiB.
+    `default_mib` is what HAMi's allows a container that names no memory, or 0 for all.
     """
 
     used_mib: int
@@ -27,6 +28,7 @@ class Gpu(NamedTuple):
     model: str
     usable: bool
     shared: bool
+    default_mib: int = 0
 
     @property
     def free(self) -> float:
@@ -39,15 +41,21 @@ class Gpu(NamedTuple):
         return max(mib / self.mib, cores / (self.cores or 100))
 
     def mib_for(self, ask: Ask) -> int:
-        return ask.mib or self.mib * ask.percent // 100
+        """HAMi's device plugin refuses a share above either of a container's two amounts."""
+        if not ask.percent:
+            return ask.mib
+        if ask.unsized and self.default_mib:
+            return self.default_mib
+        part = self.mib * ask.percent // 100
+        return min(ask.mib, part) if ask.mib else part
 
     def lacks(self, ask: Ask) -> str:
         """The resource that is short, if one is."""
-        used_mib, used_cores, users, mib, cores, slots, _, _, _ = self
+        used_mib, used_cores, users, mib, cores, slots, _, _, _, default_mib = self
         if users >= slots:
             return GPU
         if used_mib + self.mib_for(ask) > mib:
-            return GPU if ask.whole else MEMORY
+            return GPU if ask.whole and not (ask.unsized and default_mib) else MEMORY
         # As in HAMi, all cores mean the device alone, and no limit still needs some left.
         alone = ask.cores == cores == 100 and users
         if alone or used_cores + (ask.cores or bool(cores)) > cores:

@@ -47,6 +47,8 @@ class Fleet:
         self.epoch = self.layout = 0
         self.moved: dict[int, NodeInfo] = {}
         self.chooser: Chooser | None = None
+        # HAMi's `defaultMemory`, which is one setting for the whole cluster.
+        self.default_mib = 0
         self._known: dict[tuple[tuple[Gpu, ...], bool, bool], Bank] = {}
         self._nodes: dict[int, Node] = {}
         self._inventories: dict[int, Inventory] = {}
@@ -81,7 +83,7 @@ class Fleet:
             self._find_changed_nodes()
         while self._touched:
             row, node = self._touched.popitem()
-            found = self._inventories[row] = inventory_of(node)
+            found = self._inventories[row] = inventory_of(node, self.default_mib)
             self.codes[row] = self.bank(found.gpus, found.old_plugin, bool(found.problem)).code
             self.moved[row] = node
 

@@ -1,7 +1,7 @@
 """The annotations through which HAMi's device plugin and a scheduler talk."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,6 +28,11 @@ class Card(NamedTuple):
     slots: int
     healthy: bool
     mode: str
+
+    @property
+    def shareable(self) -> bool:
+        """MIG cuts a device up in its own way, and a remote one serves pods on other nodes."""
+        return self.mode not in ("mig", "remote")
 
 
 class Share(NamedTuple):
@@ -74,6 +79,12 @@ def _old_card(items: list[str]) -> Card:
     healthy = health.lower() in ("true", "t", "1")
     mode = rest[1] if rest else ""
     return Card(name, model.upper(), int(mib), int(cores), int(slots), healthy, mode)
+
+
+def is_served(annotations: Mapping[str, str]) -> bool:
+    """Whether the device plugin is done with a pod. It takes each share off as it serves it."""
+    left = read_shares(annotations.get(TO_ALLOCATE, "?"))
+    return annotations.get(BIND_PHASE) in ("success", "failed") or not (left is None or any(left))
 
 
 def write_shares(containers: Sequence[Sequence[Share]]) -> str:

@@ -40,16 +40,16 @@ class Inventory:
         ]
 
 
-def inventory_of(node: NodeInfo) -> Inventory:
+def inventory_of(node: NodeInfo, default_mib: int) -> Inventory:
     register = node.annotations.get(hami.REGISTER)
     if register is None:
         count = min(node.allocatable.get(GPU, 0), MAX_DEVICES)
         found = Inventory(_numbered(count), [_WHOLE] * count)
     else:
         # The kubelet offers none while the device plugin is down, and the annotation stays.
-        serving = node.allocatable.get(GPU) != 0
+        serving, cordon = bool(node.allocatable.get(GPU)), node.annotations.get(hami.CORDON, "")
         try:
-            names, gpus = _registered(register, node.annotations.get(hami.CORDON, ""), serving)
+            names, gpus = _registered(register, cordon, serving, default_mib)
         except BadInput as error:
             return Inventory(problem=str(error))
         found = Inventory(names, list(gpus), old_plugin=hami.is_old(register))
@@ -74,14 +74,15 @@ def _numbered(count: int) -> tuple[str, ...]:
 
 @lru_cache(maxsize=8192)
 def _registered(
-    register: str, cordon: str, serving: bool
+    register: str, cordon: str, serving: bool, default_mib: int
 ) -> tuple[tuple[str, ...], tuple[Gpu, ...]]:
     cards = hami.read_cards(register)[:MAX_DEVICES]
     cordoned = {each.strip() for each in cordon.split(",")}
     gpus = []
     for card in cards:
-        usable = serving and card.healthy and card.mode != "mig" and card.id not in cordoned
-        gpus.append(Gpu(0, 0, 0, card.mib, card.cores, card.slots, card.model, usable, True))
+        usable = serving and card.healthy and card.shareable and card.id not in cordoned
+        size = card.mib, card.cores, card.slots
+        gpus.append(Gpu(0, 0, 0, *size, card.model, usable, True, default_mib))
     return tuple(card.id for card in cards), tuple(gpus)
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pilotage.framework import Api, ApiError, ClusterView, Pod
 from pilotage.model import NODE, POD
-from pilotage_plugins.gpu.hami import LOCK
+from pilotage_plugins.gpu.hami import LOCK, is_served
 
 LOOK_SECONDS = 0.05
 LOOKS_PER_READ = 40
@@ -77,12 +77,17 @@ class NodeLocks:
     async def _try(self, pod: Pod, node: str) -> str | None:
         value, version = await self._read(node)
         since, owner = _parse(value)
-        if owner != pod.key and self._now() - since <= self._timeout:
-            if not owner:
-                return "it is held"
-            holder = await self._api.read(POD, owner)
-            if holder and not holder.finished and holder.node_name in ("", node):
+        fresh = self._now() - since <= self._timeout
+        if fresh and not owner:
+            return "it is held"
+        if owner not in ("", pod.key) and (holder := await self._api.read(POD, owner)):
+            if fresh and not holder.finished and holder.node_name in ("", node):
                 return f"it is held for pod {owner}"
+            # The device plugin would serve it from the annotations of the lock's next holder.
+            if (holder.node_name, holder.phase) == (node, "Pending") and not is_served(
+                holder.annotations
+            ):
+                return f"it is held for pod {owner}, which still waits for the device plugin"
         self._takers[node] = pod
         moment = datetime.fromtimestamp(self._now(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         await self._write(node, f"{moment},{pod.namespace},{pod.name}", version)

@@ -29,7 +29,10 @@ _UNSUPPORTED = {
 
 
 class Ask(NamedTuple):
-    """One container's wish for each of its `devices`: MiB, or else a percentage of memory."""
+    """One container's wish for each of its `devices`: MiB, a percentage of memory, or both.
+
+    An `unsized` one names neither. It gets the whole device, or HAMi's default where that is set.
+    """
 
     container: int
     init: bool
@@ -38,6 +41,7 @@ class Ask(NamedTuple):
     mib: int
     percent: int
     cores: int
+    unsized: bool = False
 
     @property
     def whole(self) -> bool:
@@ -48,6 +52,8 @@ class Ask(NamedTuple):
         if self.whole:
             return f"{self.devices} whole {devices}"
         memory = f"{self.mib} MiB" if self.mib else f"{self.percent}% of memory"
+        if self.mib and self.percent:
+            memory += f" (at most {self.percent}% of memory)"
         cores = f" and {self.cores}% of cores" if self.cores else ""
         return f"{self.devices} {devices} with {memory}{cores}"
 
@@ -65,7 +71,9 @@ class Need(NamedTuple):
         return not (self.unwanted and any(each in model for each in self.unwanted))
 
 
-ONE_GPU = Need((Ask(0, init=False, lasting=True, devices=1, mib=0, percent=100, cores=0),))
+ONE_GPU = Need(
+    (Ask(0, init=False, lasting=True, devices=1, mib=0, percent=100, cores=0, unsized=True),)
+)
 
 
 def need_of(pod: Pod) -> Need | Reject | None:
@@ -95,8 +103,9 @@ def _asked(containers: tuple[Container, ...]) -> Need | Reject | None:
         count, mib, percent, cores, _ = (container.requests.get(name, 0) for name in RESOURCES)
         if count:
             lasting = container.sidecar or not container.init
-            percent = 0 if mib else percent or 100
-            asks.append(Ask(index, container.init, lasting, count, mib, percent, cores))
+            unsized = not (mib or percent)
+            percent = 100 if unsized else percent
+            asks.append(Ask(index, container.init, lasting, count, mib, percent, cores, unsized))
     return Need(tuple(asks)) if asks else None
 
 
