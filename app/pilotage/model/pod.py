@@ -43,6 +43,8 @@ class Pod(Object):
     running_since: float | None = None
     ready: bool = False
     deletion_time: float | None = None
+    # A container cannot be started, as when its image cannot be pulled.
+    stalled: bool = False
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -116,6 +118,7 @@ def _build(meta: Meta, fields: Fields) -> Pod:
         _running_since(status),
         ready,
         _deletion_time(fields) if meta[-1] else None,
+        _stalled(status),
     )
 
 
@@ -137,6 +140,17 @@ def _running_since(status: Fields) -> float | None:
         return None
 
 
+def _stalled(status: Fields) -> bool:
+    if status.text("phase") != "Pending":
+        return False
+    try:
+        listed = *status.items("initContainerStatuses"), *status.items("containerStatuses")
+        reasons = {each.get("state", {}).get("waiting", {}).get("reason") for each in listed}
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return bool(reasons - {None, "ContainerCreating", "PodInitializing"})
+
+
 SPEC_PATHS = (
     *SPEC_KEYS,
     *(f"{part}.{key}" for part in ("containers", "initContainers") for key in CONTAINER_KEYS),
@@ -145,6 +159,7 @@ SPEC_PATHS = (
 )
 _STATUS_PATHS = (
     *("phase", "nominatedNodeName", "startTime", "containerStatuses.state.running"),
+    *("containerStatuses.state.waiting.reason", "initContainerStatuses.state.waiting.reason"),
     *(f"conditions.{key}" for key in ("type", "status", "reason", "message", "lastTransitionTime")),
     *(
         f"{part}.{key}"
