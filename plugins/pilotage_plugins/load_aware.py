@@ -86,13 +86,25 @@ class LoadAware(UsagePlugin):
         nodes = self.cluster.all_nodes()
         measured = self.measured(nodes)
         for resource, percent in self._thresholds.items():
-            if busy := nodes.where(
-                100 * measured[resource] / percent > nodes.allocatable(resource)
-            ):
+            busy: list[str] = []
+            filling: list[str] = []
+            most = nodes.allocatable(resource) * float(percent) / 100
+            for node in nodes.where(measured[resource] > most):
+                used = self.forecast.samples[node.name].usage[resource]
+                over = 100 * used > percent * node.allocatable.get(resource, 0)
+                (busy if over else filling).append(node.name)
+            if busy:
                 yield Finding(
                     f"{len(busy)} node(s) use over {percent:g}% of their {resource}",
                     advice="They take no new pods. Raise their pods' requests to match real use.",
-                    details=(some_of(sorted(node.name for node in busy), 10),),
+                    details=(some_of(sorted(busy), 10),),
+                )
+            if filling:
+                yield Finding(
+                    f"{len(filling)} node(s) keep their {resource} for pods that are starting",
+                    advice="They take no new pods until those have run and been measured.",
+                    details=(some_of(sorted(filling), 10),),
+                    severity="info",
                 )
 
     def _detail(self, resource: Resource, own: int, node: NodeInfo) -> str:

@@ -126,6 +126,30 @@ def test_a_pod_counts_while_it_starts_and_until_a_sample_covers_its_run():
     assert fits_after(15) == ["a"]
 
 
+@pytest.mark.parametrize(
+    ("listed", "reason", "seconds", "counts"),
+    [
+        ("containerStatuses", "ImagePullBackOff", 3 * 86400, False),
+        ("containerStatuses", "ImagePullBackOff", 400, False),
+        ("containerStatuses", "ErrImagePull", 100, True),
+        ("containerStatuses", "CreateContainerConfigError", 400, False),
+        ("initContainerStatuses", "CrashLoopBackOff", 400, False),
+        ("containerStatuses", "ContainerCreating", 400, True),
+        ("containerStatuses", "ContainerCreating", 4000, False),
+        ("containerStatuses", "PodInitializing", 4000, False),
+    ],
+)
+def test_pods_that_never_start_do_not_close_their_node(listed, reason, seconds, counts):
+    world, _ = measured({"a": 6})
+    status = {"phase": "Pending", "startTime": moment(world.now - seconds)}
+    status[listed] = [{"name": "main", "state": {"waiting": {"reason": reason}}}]
+    world.add(*(limited(pod(name, node="a"), 40) | {"status": status} for name in "pq"))
+    assert world.fits(WEB) == ([] if counts else ["a"])
+    assert [each.title for each in world.plugin("LoadAware").findings()] == (
+        ["1 node(s) keep their cpu for pods that are starting"] if counts else []
+    )
+
+
 def test_a_sample_stays_with_its_node_as_nodes_come_and_go():
     world, _ = measured({"busy": 90, "idle": 1})
     world.delete(node("busy"))

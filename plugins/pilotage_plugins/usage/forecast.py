@@ -13,7 +13,7 @@ _name_of = attrgetter("name")
 
 
 class Arrival(NamedTuple):
-    """A pod on a node. `since` is infinite while it has only a claim, or is still starting."""
+    """A pod on a node. `since` lies ahead while it has only a claim, or is still starting."""
 
     since: float
     estimate: Usage

@@ -28,6 +28,8 @@ from pilotage_plugins.usage.settings import Source, UsageArgs
 # Less than `explain` waits for outside data, so that it can say why there is none.
 TIMEOUT_SECONDS = 4.0
 POD_INTERVAL_SECONDS = 60.0
+# How long a pod that has not begun to run is expected to: while it starts, and once it fails to.
+STARTING_SECONDS, STALLED_SECONDS = 3600, 300
 
 # The first source that a policy names, for its plugins that name none.
 _named_sources: WeakKeyDictionary[ClusterView, Source] = WeakKeyDictionary()
@@ -36,7 +38,7 @@ _named_sources: WeakKeyDictionary[ClusterView, Source] = WeakKeyDictionary()
 def _in_use_since(pod: Pod) -> float:
     """A pod that the kubelet has accepted may pull images for minutes before it uses anything."""
     if pod.started and pod.phase == "Pending":
-        return math.inf
+        return pod.started + (STALLED_SECONDS if pod.stalled else STARTING_SECONDS)
     # The API server drops the fraction of a second.
     return (pod.running_since or pod.scheduled or pod.started or pod.created) + 1
 
