@@ -85,6 +85,14 @@ FAILURES = {
     "never ends": ((reply()[:-3], HANG), 0, "it timed out"),
     "half compressed": (reply(gzip.compress(BODY)[:-9], b"Content-Encoding: gzip"), 0, "unpack"),
     "a login page": (reply(b"<html>"), 502, "did not answer with a JSON object"),
+    "with causes": (
+        reply(
+            b'{"message":"a: bad.","details":{"causes":[{"message":"bad"},1,{"message":"Why."}]}}',
+            status=b"422 Invalid",
+        ),
+        422,
+        r"^a: bad. Why. \(HTTP 422\)",
+    ),
     "refused": (reply(b'{"message":"no"}', status=b"403 Forbidden"), 403, r"no \(HTTP 403\)"),
 }
 

@@ -182,13 +182,25 @@ class Client:
 
     def _error(self, head: Head, content: bytes) -> ApiError:
         status, retry_after = head.status, head.headers.get(b"retry-after", b"")
-        said = (_decoded(content) or {}).get("message")
+        said = _reason(_decoded(content) or {})
         message = f"{said or content[:200].decode(errors='replace').strip()} (HTTP {status})"
         if status == 401:
             self._credentials.refused()
         if status == 429 and retry_after.isdigit():
             return Throttled(message, min(max(float(retry_after), 0.1), LONGEST_RETRY_AFTER))
         return ApiError(status, message)
+
+
+def _reason(status: Json) -> str:
+    """A Status's message, and the causes that it leaves out, such as the budget that refused."""
+    message, details = str(status.get("message") or ""), status.get("details")
+    causes = details.get("causes") if isinstance(details, dict) else None
+    texts = (
+        str(each.get("message") or "")
+        for each in (causes if isinstance(causes, list) else ())
+        if isinstance(each, dict)
+    )
+    return " ".join([message, *[text for text in texts if text not in message][:3]]).strip()
 
 
 def _target(path: str, params: Params | None) -> str:
