@@ -30,8 +30,9 @@ def notes(world):
     return " ".join(world.explain(pod("web"))["notes"])
 
 
-def test_the_default_queries_give_cores_and_bytes(source):
-    world = measured(source, pod("on-idle", node="idle"))
+@pytest.mark.parametrize("more", [{}, {"nodeLabel": "host"}])
+def test_the_default_queries_give_the_cores_and_bytes_of_living_containers(source, more):
+    world = measured(source | more, pod("on-idle", node="idle"))
     plugin = world.plugin("LoadAware")
     busy, running = plugin.cluster.nodes["busy"], plugin.cluster.pods["default/on-idle"]
     assert plugin.node_usage(busy) == pytest.approx({"cpu": 7000, "memory": 4 * GIB}, rel=0.02)

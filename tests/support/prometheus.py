@@ -11,7 +11,11 @@ from tests.support.processes import Process, free_port
 
 
 class Prometheus:
-    """`usage` gives each node's cores and bytes, which a pod `on-NODE` uses."""
+    """`usage` gives each node's cores and bytes, which a pod `on-NODE` uses.
+
+    Each node also had a large pod that ended, and a large run of `on-NODE` that was killed, a
+    minute before the start. Both were idle. The label `host` repeats `node`.
+    """
 
     def __init__(self, folder, usage):
         program = binaries.prometheus()
@@ -48,7 +52,11 @@ class Prometheus:
         """
         lines = []
         for name, (cores, size) in self._usage.items():
-            labels = f'{{node="{name}",namespace="default",pod="on-{name}",container="main"}}'
+            common = f'node="{name}",host="{name}",namespace="default",container="main"'
+            for dead in (f"on-{name}", "ended"):
+                series = f'container_memory_working_set_bytes{{{common},pod="{dead}",id="/old"}}'
+                lines.append(f"{series} {8 * size} {(self._start + 120) * 1000}\n")
+            labels = f'{{{common},pod="on-{name}",id="/new"}}'
             for clock in range(self._start, int(time.time()) + 1):
                 seconds, stamp = 1000 + cores * (clock - self._start), clock * 1000
                 lines.append(f"container_cpu_usage_seconds_total{labels} {seconds} {stamp}\n")

@@ -1,6 +1,7 @@
 """LoadAware and TargetLoadPacking, on answers as metrics-server gives them."""
 
 import asyncio
+from urllib.parse import unquote_plus
 
 import pytest
 
@@ -235,6 +236,41 @@ def test_prometheus_is_asked_over_tls_with_the_current_token(tmp_path):
     assert not world.plugin("LoadAware").permissions
 
 
+def answered(more, **source):
+    """A node that is busy, by an answer with `more` in it. Also gives the first request."""
+    result = {"resultType": "vector", "result": [{"metric": {"node": "a"}, "value": [0, "7"]}]}
+    with HttpStub(lambda _: (200, {"status": "success", "data": result, **more})) as stub:
+        args = {"LoadAware": {"source": {"type": "Prometheus", "url": stub.url, **source}}}
+        world = cluster(node("a"), plugins=["LoadAware"], args=args)
+        world.refresh()
+    return world, stub.requests[0]
+
+
+def test_a_tenants_header_is_sent():
+    _, (_, headers) = answered({}, headers={"X-Scope-OrgID": 42, "X-Team": "ml\n"})
+    assert (headers["X-Scope-OrgID"], headers["X-Team"]) == ("42", "ml")
+
+
+def test_a_label_with_dots_is_quoted_in_the_default_queries():
+    _, (path, _) = answered({}, nodeLabel="k8s.node.name")
+    assert 'query=sum by ("k8s.node.name") ' in unquote_plus(path)
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"warnings": ["store eu-1 is down"]}, "is partial: store eu-1 is down"),
+        ({"isPartial": True}, "is partial: isPartial"),
+        ({"warnings": ["PromQL info: metric might not be a counter"], "infos": ["a"]}, None),
+    ],
+)
+def test_a_partial_answer_is_not_used(more, words):
+    world, _ = answered(more)
+    notes = " ".join(world.explain(WEB)["notes"])
+    assert words in notes if words else "partial" not in notes
+    assert world.fits(WEB) == (["a"] if words else [])
+
+
 @pytest.mark.parametrize(
     ("args", "words"),
     [
@@ -242,6 +278,8 @@ def test_prometheus_is_asked_over_tls_with_the_current_token(tmp_path):
         ({"source": {"type": "Prometheus", "url": "prometheus:9090"}}, "needs a url"),
         ({"source": {"url": "http://127.0.0.1"}}, "url needs `type: Prometheus`"),
         ({"source": {"type": "metrics-server"}}, "Did you mean 'MetricsServer'"),
+        ({"source": {"headers": {"X: Y": "z"}}}, "not the name of a header"),
+        ({"source": {"headers": {"X": "a\r\nY: b"}}}, "one line of ASCII"),
         ({"usageThresholds": {"cpu": 650}}, "usageThresholds.cpu"),
         ({"usageThresholds": {"mem": 90}}, "Did you mean 'memory'"),
         ({"intervalSeconds": 300}, "less than staleAfterSeconds"),

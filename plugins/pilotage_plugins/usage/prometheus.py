@@ -9,6 +9,8 @@ from pathlib import Path
 import httpx
 import orjson
 
+from pilotage.model import Json
+from pilotage_plugins.usage.cadvisor import POD_LABELS
 from pilotage_plugins.usage.sample import Resource, Sample, SourceError, Usage
 from pilotage_plugins.usage.settings import Source
 
@@ -26,13 +28,13 @@ class Prometheus:
 
     async def nodes(self, now: float) -> dict[str, Sample]:
         source = self._source
-        found = await self._ask(source.queries, (source.node_label,))
+        found = await self._ask(source.node_queries, (source.node_label,))
         return {
             name: Sample(used, now - source.window_seconds, now) for name, used in found.items()
         }
 
     async def pods(self) -> dict[str, Usage]:
-        return await self._ask(self._source.pod_queries, ("namespace", "pod"))
+        return await self._ask(self._source.pod_queries, POD_LABELS)
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -60,7 +62,7 @@ class Prometheus:
         return dict(found)
 
     def _client(self) -> httpx.AsyncClient:
-        headers, source = {}, self._source
+        headers, source = httpx.Headers(self._source.headers), self._source
         if source.bearer_token_file:
             token = Path(source.bearer_token_file).read_text("utf-8-sig").strip()
             headers["Authorization"] = f"Bearer {token}"
@@ -77,6 +79,8 @@ def _series(
         body = orjson.loads(response.content)
         if body["status"] != "success":
             raise SourceError(f"the {resource} query failed: {body['error']}")
+        if gap := _gap(body):
+            raise SourceError(f"the answer to the {resource} query is partial: {gap}")
         if (form := body["data"]["resultType"]) != "vector":
             raise SourceError(f"the {resource} query gives a {form}, not an instant vector")
         result = body["data"]["result"]
@@ -91,3 +95,10 @@ def _series(
     if result and not named:
         raise SourceError(f"the {resource} query gives no label {' and '.join(labels)}")
     return named
+
+
+def _gap(body: Json) -> str:
+    """Why series may be missing. A sum without them would make a busy node look idle."""
+    # Remarks on the query itself come as warnings too. VictoriaMetrics has a flag of its own.
+    warnings = [each for each in body.get("warnings") or () if not str(each).startswith("PromQL ")]
+    return str(warnings[0]) if warnings else "isPartial is set" if body.get("isPartial") else ""

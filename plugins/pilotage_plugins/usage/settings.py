@@ -1,22 +1,16 @@
 """The arguments that the usage plugins have in common."""
 
+import re
 from typing import Annotated, Literal, Self
 
 import httpx
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pilotage.framework import Arguments
+from pilotage_plugins.usage.cadvisor import POD_LABELS, default_queries
 from pilotage_plugins.usage.sample import MAX_WINDOW_SECONDS, Resource
 
 Queries = dict[Resource, Annotated[str, Field(min_length=1)]]
-
-
-def _from_cadvisor(by: str) -> Queries:
-    containers = '{container!="",container!="POD"}'
-    return {
-        "cpu": f"sum by ({by}) (rate(container_cpu_usage_seconds_total{containers}[2m]))",
-        "memory": f"sum by ({by}) (container_memory_working_set_bytes{containers})",
-    }
 
 
 class Source(Arguments):
@@ -24,14 +18,27 @@ class Source(Arguments):
 
     type: Literal["MetricsServer", "Prometheus"] = "MetricsServer"
     url: str = ""
-    queries: Queries = Field(_from_cadvisor("node"), min_length=1, description="Cores and bytes.")
+    queries: Queries = Field(default_queries("node"), min_length=1, description="Cores and bytes.")
     node_label: str = Field("node", description="The label that holds a node's name.")
     window_seconds: float = Field(
         120, ge=0, le=MAX_WINDOW_SECONDS, description="How far back the queries look."
     )
-    pod_queries: Queries = _from_cadvisor("namespace, pod")
+    pod_queries: Queries = default_queries(*POD_LABELS)
     bearer_token_file: str | None = None
     ca_file: str | None = None
+    headers: dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]] = Field(
+        {}, description="Sent with each query, such as a tenant's X-Scope-OrgID."
+    )
+
+    @field_validator("headers")
+    @classmethod
+    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+                raise ValueError(f"{name!r} is not the name of a header")
+            if not (value.isascii() and value.strip().isprintable()):
+                raise ValueError(f"the value of {name} must be one line of ASCII")
+        return {name: value.strip() for name, value in headers.items()}
 
     @model_validator(mode="after")
     def _suits_its_type(self) -> Self:
@@ -41,6 +48,11 @@ class Source(Arguments):
         elif not _is_web_address(self.url):
             raise ValueError("Prometheus needs a url that starts with http:// or https://")
         return self
+
+    @property
+    def node_queries(self) -> Queries:
+        given = "queries" in self.model_fields_set
+        return self.queries if given else default_queries(self.node_label)
 
 
 def _is_web_address(text: str) -> bool:
