@@ -3,6 +3,7 @@
 python -m loadtest.generate NODES PODS > cluster.json
 """
 
+import argparse
 import random
 import sys
 import uuid
@@ -206,5 +207,17 @@ def _image(number: int) -> str:
     return f"registry.example.com/app-{number}:1.0"
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m loadtest.generate", description="Write a snapshot to standard output."
+    )
+    parser.add_argument("nodes", type=int, help="how many nodes, at least 1")
+    parser.add_argument("pods", type=int, help="how many running pods")
+    options = parser.parse_args()
+    if options.nodes < 1 or options.pods < 0:
+        parser.error("there must be at least 1 node, and 0 or more pods")
+    write_snapshot(sys.stdout.buffer, cluster(options.nodes, options.pods))
+
+
 if __name__ == "__main__":
-    write_snapshot(sys.stdout.buffer, cluster(*map(int, sys.argv[1:3])))
+    main()

@@ -1,14 +1,16 @@
 """Load Pilotage the way kube-scheduler does: one pod's filter and prioritize at a time, with the
 binds running beside them. One user is one scheduler.
 
-Point it at `pilotage serve --snapshot` of `python -m loadtest.generate`, or with `--payloads` at
-any server. It can run for ever: pod names come round again with new UIDs, as a StatefulSet's do,
+Point it at `make run`, or at `pilotage serve --snapshot` of `python -m loadtest.generate`. It asks
+the server for its nodes. With `--payloads` it replays a recording instead. It can run for ever: pod names come round again with new UIDs, as a StatefulSet's do,
 and on a snapshot each one takes the place of the last of its name.
 """
 
 import itertools
+import logging
 import random
 import sys
+import urllib.request
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,6 +20,7 @@ import gevent.pool
 import orjson
 from locust import FastHttpUser, events, stats, task
 from locust.exception import StopUser
+from locust.runners import WorkerRunner
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from loadtest import generate
@@ -29,7 +32,7 @@ _users = itertools.count()
 
 @events.init_command_line_parser.add_listener
 def _add_options(parser: Any) -> None:
-    parser.add_argument("--nodes", type=int, default=500, help="Nodes in the generated cluster")
+    parser.add_argument("--nodes", type=int, default=0, help="Use only so many. 0 is all.")
     parser.add_argument("--sample", type=int, default=500, help="Nodes offered in each call")
     parser.add_argument("--form", choices=("names", "nodes"), default="names", help="Payload form")
     parser.add_argument("--cycles", type=int, default=0, help="Stop after this many. 0 goes on.")
@@ -43,6 +46,26 @@ def _print_summary(environment: Any, **_: Any) -> None:
         stats.print_stats(environment.stats, current=False)
         stats.print_percentile_stats(environment.stats)
         stats.print_error_report(environment.stats)
+
+
+@events.quitting.add_listener
+def _fail_an_empty_run(environment: Any, **_: Any) -> None:
+    """Answers that reject every node are well formed, and measure nothing."""
+    if isinstance(environment.runner, WorkerRunner):
+        return
+    binds = environment.stats.entries.get(("/bind", "POST"))
+    done = environment.stats.total if environment.parsed_options.payloads else binds
+    if not (done and done.num_requests):
+        logging.error("No pod went through a whole cycle, so these figures mean nothing.")
+        environment.process_exit_code = 1
+
+
+def nodes_of(server: str) -> list[str]:
+    """An explanation names them all. This call stays out of the statistics."""
+    body = orjson.dumps({"Pod": generate.pod("load-probe", 0)})
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{server.rstrip('/')}/explain", body, timeout=60) as response:
+        return sorted(orjson.loads(response.read())["nodes"])
 
 
 def offered(request: Json) -> list[str]:
@@ -90,15 +113,34 @@ class Scheduler(FastHttpUser):
         self.options, self.number = self.environment.parsed_options, next(_users)
         self.dice, self.binds = random.Random(self.number), gevent.pool.Pool(BINDS_AT_ONCE)
         self.cycles = itertools.count(1)
-        if self.options.payloads:
-            self.recorded = itertools.cycle(_recorded(Path(self.options.payloads)))
-            return
-        whole = self.options.form == "nodes"
-        self.nodes = {
-            generate.node_name(i): whole and generate.node(i) for i in range(self.options.nodes)
-        }
+        try:
+            if self.options.payloads:
+                self.recorded = itertools.cycle(_recorded(Path(self.options.payloads)))
+                return
+            self.nodes = self.find_nodes()
+        except (OSError, ValueError) as error:
+            logging.error("Cannot load %s: %s", self.host, error)
+            self.finish()
         self.rotation = itertools.cycle(self.nodes)
-        self.names = itertools.cycle(range(max(self.options.nodes, 4 * BINDS_AT_ONCE)))
+        self.names = itertools.cycle(range(max(len(self.nodes), 4 * BINDS_AT_ONCE)))
+
+    def find_nodes(self) -> dict[str, Json | None]:
+        """By name, each with its object if whole nodes are sent."""
+        if not (known := nodes_of(self.host)):
+            raise ValueError("it has no nodes")
+        count = min(self.options.nodes or len(known), len(known))
+        generated = [generate.node_name(i) for i in range(count)]
+        whole = self.options.form == "nodes"
+        if set(known).issuperset(generated):
+            return {name: generate.node(i) if whole else None for i, name in enumerate(generated)}
+        if whole:
+            raise ValueError("--form nodes needs a cluster from `python -m loadtest.generate`")
+        return dict.fromkeys(known[:count])
+
+    def finish(self) -> None:
+        self.binds.join()
+        gevent.spawn(self.environment.runner.quit)
+        raise StopUser
 
     @task
     def cycle(self) -> None:
@@ -107,9 +149,7 @@ class Scheduler(FastHttpUser):
         else:
             self.schedule()
         if next(self.cycles) == self.options.cycles:
-            self.binds.join()
-            gevent.spawn(self.environment.runner.quit)
-            raise StopUser
+            self.finish()
 
     def schedule(self) -> None:
         name = f"load-{self.number}-{next(self.names)}"
