@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from pilotage.framework.doubts import doubts_about
+from pilotage.framework.extenders import DEFAULT_URL
 from pilotage.framework.policy import load_policy, parse_policy
 from pilotage.framework.policy_file import PluginEntry, PolicyFile
 from pilotage.framework.registry import Registry
@@ -30,6 +31,10 @@ PAGES = [
 ]
 REFERENCE = (ROOT / "docs" / "policy.md").read_text()
 HEADER = "from pilotage.framework import Plugin\n"
+
+
+def beside(url="http://other", mode="decide", **extender):
+    return {"mode": mode, "extenders": [{"urlPrefix": url, **extender}]}
 
 
 @pytest.fixture(scope="module")
@@ -66,11 +71,24 @@ def test_a_plugin_that_kube_scheduler_has_retired_may_be_disabled():
         (policy(args={"LoadAware": {}}), "LoadAware has arguments, but default-scheduler does not"),
         (policy(args={"DefaultPreemption": {"minCandidateNodes": 1}}), "'minCandidateNodes' of"),
         ({"extenders": [{"urlprefix": "http://a"}]}, "extenders[0]. Did you mean 'urlPrefix'?"),
+        (beside(managedResources=[{"name": "a/b", "ignored": True}]), "'ignoredByScheduler'?"),
+        (beside(prioritizeVerb="score"), "http://other is never asked for its scores"),
+        (beside(filterVerb="filter", ignorable=True), "it is asked after Pilotage"),
+        (
+            beside(DEFAULT_URL, filterVerb="filter", managedResources=[{"name": "a/b"}]),
+            "no rule of this policy holds for pods that want none",
+        ),
     ],
 )
 def test_a_likely_slip_in_a_valid_policy_is_noted(raw, words):
     (doubt,) = doubts_about(parse_policy(raw))
     assert words in doubt
+
+
+def test_an_extender_that_is_heard_gets_no_note():
+    ours = beside(DEFAULT_URL, prioritizeVerb="prioritize")
+    for raw in (beside(mode="advise", prioritizeVerb="score"), beside(filterVerb="filter"), ours):
+        assert list(doubts_about(parse_policy(raw))) == []
 
 
 @pytest.mark.parametrize("text", ["", "\ufeff\r\n", "# mode: decide\n", "---\n", "null"])

@@ -12,6 +12,7 @@ from pilotage.cli.source import empty_engine
 from pilotage.cli.terminal import print_json
 from pilotage.files.yaml_text import dump_yaml
 from pilotage.framework import scheduler_config as writer
+from pilotage.framework.extenders import DEFAULT_URL
 from pilotage.framework.policy import load_policy
 from pilotage.model import BadInput
 
@@ -19,7 +20,7 @@ from pilotage.model import BadInput
 def scheduler_config(
     url: Annotated[
         str, Option("--url", metavar="URL", help="Where kube-scheduler reaches Pilotage.")
-    ] = "http://127.0.0.1:8888",
+    ] = DEFAULT_URL,
     config: options.Config = None,
     ca_file: Annotated[
         str | None, Option(metavar="PATH", help="The authority that signed Pilotage's certificate.")

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
-from pilotage.framework import upstream
+from pilotage.framework import extenders, upstream
 from pilotage.framework.near_misses import near_misses
 from pilotage.framework.policy import Policy
 from pilotage.framework.profile import DEFAULTS
+from pilotage.framework.wording import some_of
 from pilotage.model import Json
 from pilotage.model.errors import did_you_mean
 
@@ -23,6 +24,32 @@ def doubts_about(policy: Policy) -> Iterator[str]:
                 yield from _unknown_keys(config.args, upstream.PREEMPTION_KEYS, config.name)
     for i, extender in enumerate(policy.source.extenders):
         yield from _unknown_keys(extender, upstream.EXTENDER_KEYS, f"extenders[{i}]")
+        for resource in extenders.managed_by([extender]):
+            where = f"extenders[{i}].managedResources"
+            yield from _unknown_keys(resource, ("name", "ignoredByScheduler"), where)
+    yield from _beside_extenders(policy)
+
+
+def _beside_extenders(policy: Policy) -> Iterator[str]:
+    ours, others = extenders.split(policy.source.extenders)
+    if scope := extenders.scope_of(ours):
+        yield (
+            f"Pilotage's own entry has managedResources ({some_of(each['name'] for each in scope)}), "
+            "so no rule of this policy holds for pods that want none of them."
+        )
+    # One that binds can only be Pilotage, at another address.
+    for each in others if policy.mode == "decide" else ():
+        url = each.get("urlPrefix")
+        if each.get("prioritizeVerb") and not each.get("bindVerb"):
+            yield (
+                f"The extender {url} is never asked for its scores, as in decide mode Pilotage "
+                "leaves one node. Use `mode: advise` for them to count."
+            )
+        if each.get("filterVerb") and each.get("ignorable") and not each.get("bindVerb"):
+            yield (
+                f"The extender {url} is ignorable, so it is asked after Pilotage has left one "
+                "node. If it rejects that node, the pod waits although another would do."
+            )
 
 
 def _unknown_keys(passed_on: Json, known: Collection[str], where: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pilotage.files.objects import read_document
 from pilotage.framework import upstream
+from pilotage.framework.extenders import ignored_by_scheduler
 from pilotage.framework.plugin import Plugin
 from pilotage.framework.policy_file import Mode, PolicyFile, ProfileEntry
 from pilotage.framework.profile import Profile, resolve_profile
@@ -55,9 +56,19 @@ def parse_policy(raw: Json, folder: Path = Path(), plugins: Iterable[type[Plugin
     for i, entry in enumerate(source.profiles or [ProfileEntry()]):
         if any(other.name == entry.scheduler_name for other in profiles):
             raise BadInput(f"profiles[{i}].schedulerName: {entry.scheduler_name} is used twice")
-        profiles.append(resolve_profile(entry, registry, f"profiles[{i}]"))
+        profile = resolve_profile(entry, registry, f"profiles[{i}]")
+        profiles.append(_ignoring(profile, ignored_by_scheduler(source.extenders)))
     _check_take_over(source)
     return Policy(source, tuple(profiles), registry)
+
+
+def _ignoring(profile: Profile, resources: set[str]) -> Profile:
+    """kube-scheduler hands its NodeResourcesFit what extenders have it ignore, and so do we."""
+    if not resources or not (fit := profile.plugins.get(upstream.RESOURCE_FIT)):
+        return profile
+    ignored = sorted({*dict(fit.args)["ignored_resources"], *resources})
+    fit = replace(fit, args=fit.args.model_copy(update={"ignored_resources": ignored}))
+    return replace(profile, plugins=profile.plugins | {fit.name: fit})
 
 
 def _check_take_over(source: PolicyFile) -> None:

@@ -2,15 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
-from pilotage.framework import upstream
+from pilotage.framework import extenders, upstream
 from pilotage.framework.policy import Policy
 from pilotage.framework.policy_file import PluginSet, SchedulerSettings
 from pilotage.framework.profile import Profile
-from pilotage.model import BadInput, Json
-
-DECISION_TIMEOUT = "10s"
-# Longer than any gang may be held, so that Pilotage is the one to give up.
-BIND_TIMEOUT = "15m"
+from pilotage.model import Json
 
 
 def scheduler_config(
@@ -22,6 +18,8 @@ def scheduler_config(
         by_alias=True, exclude_none=True, include=set(SchedulerSettings.model_fields)
     )
     taken_over = [] if shadow else source.take_over
+    ours = set() if shadow else {name for names in counted.values() for name in names}
+    ignored = ours | {name for profile in policy.profiles for name in _ignored_by(profile)}
     return {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -30,45 +28,15 @@ def scheduler_config(
             _profile(profile, taken_over, () if shadow else counted[profile.name])
             for profile in policy.profiles
         ],
-        "extenders": _other_extenders(policy, url) + _extenders(policy, url, tls),
+        "extenders": extenders.written(source, url, tls, ignored, ours),
     }
 
 
-def _extenders(policy: Policy, url: str, tls: Json | None) -> list[Json]:
-    def entry(timeout: str, **verbs: object) -> Json:
-        # With `enableHTTPS` and no authority, kube-scheduler would trust any server.
-        secure = {"enableHTTPS": "caFile" in tls, "tlsConfig": tls} if tls else {}
-        return {
-            "urlPrefix": url,
-            **verbs,
-            "nodeCacheCapable": True,
-            "httpTimeout": timeout,
-        } | secure
-
-    if policy.mode == "shadow":
-        return [entry("1s", filterVerb="filter", ignorable=True)]
-    verbs: Json = {"filterVerb": "filter", "preemptVerb": "preempt"}
-    if policy.mode == "advise":
-        verbs |= {"prioritizeVerb": "prioritize", "weight": policy.source.extender_weight}
-    return [entry(DECISION_TIMEOUT, **verbs), entry(BIND_TIMEOUT, bindVerb="bind")]
-
-
-def _other_extenders(policy: Policy, url: str) -> list[Json]:
-    """They come first, so that Pilotage chooses among the nodes that they leave."""
-    entries = policy.source.extenders
-    ours = {url} | {
-        each.get("urlPrefix")
-        for each in entries
-        if each.get("bindVerb") == "bind" and each.get("httpTimeout") == BIND_TIMEOUT
-    }
-    others = [each for each in entries if str(each.get("urlPrefix")).rstrip("/") not in ours]
-    for each in others:
-        if each.get("bindVerb") and policy.mode != "shadow":
-            raise BadInput(
-                f"extenders: {each.get('urlPrefix')} has a bindVerb, and kube-scheduler allows "
-                "only one extender to bind. Remove it, or use `mode: shadow`."
-            )
-    return others
+def _ignored_by(profile: Profile) -> list[str]:
+    """Only extended resources can be ignored, and an extender may name no other."""
+    configs = (each for each in profile.source.plugin_config if each.name == upstream.RESOURCE_FIT)
+    names = (name for each in configs for name in each.args.get("ignoredResources") or ())
+    return [name for name in names if "/" in name and "kubernetes.io/" not in name]
 
 
 def _profile(profile: Profile, taken_over: list[str], counted: Collection[str]) -> Json:
