@@ -2,8 +2,9 @@
 binds running beside them. One user is one scheduler.
 
 Point it at `make run`, or at `pilotage serve --snapshot` of `python -m loadtest.generate`. It asks
-the server for its nodes. With `--payloads` it replays a recording instead. It can run for ever: pod names come round again with new UIDs, as a StatefulSet's do,
-and on a snapshot each one takes the place of the last of its name.
+the server for its nodes. With `--payloads` it replays a recording instead. It can run for ever: pod
+names come round again with new UIDs, as a StatefulSet's do, and on a snapshot each one takes the
+place of the last of its name.
 """
 
 import itertools

@@ -33,19 +33,22 @@ def doubts_about(policy: Policy) -> Iterator[str]:
 def _beside_extenders(policy: Policy) -> Iterator[str]:
     ours, others = extenders.split(policy.source.extenders)
     if scope := extenders.scope_of(ours):
+        names = some_of(each["name"] for each in scope)
         yield (
-            f"Pilotage's own entry has managedResources ({some_of(each['name'] for each in scope)}), "
+            f"Pilotage's own entry has managedResources ({names}), "
             "so no rule of this policy holds for pods that want none of them."
         )
+    if policy.mode != "decide":
+        return
     # One that binds can only be Pilotage, at another address.
-    for each in others if policy.mode == "decide" else ():
+    for each in (each for each in others if not each.get("bindVerb")):
         url = each.get("urlPrefix")
-        if each.get("prioritizeVerb") and not each.get("bindVerb"):
+        if each.get("prioritizeVerb"):
             yield (
                 f"The extender {url} is never asked for its scores, as in decide mode Pilotage "
                 "leaves one node. Use `mode: advise` for them to count."
             )
-        if each.get("filterVerb") and each.get("ignorable") and not each.get("bindVerb"):
+        if each.get("filterVerb") and each.get("ignorable"):
             yield (
                 f"The extender {url} is ignorable, so it is asked after Pilotage has left one "
                 "node. If it rejects that node, the pod waits although another would do."
