@@ -9,7 +9,10 @@ from types import CodeType
 from pilotage.framework.plugin import Plugin
 from pilotage.framework.points import HOOKS
 
-SETTINGS = ("Args", "kinds", "permissions", "resources", "recheck", "normalized", "refresh_seconds")
+SETTINGS = (
+    *("Args", "kinds", "permissions", "resources", "recheck", "normalized"),
+    *("refresh_seconds", "broken_gang_seconds"),
+)
 # Low enough for two swapped letters in a name of four.
 SIMILAR = 0.75
 
