@@ -54,6 +54,22 @@ def test_a_functions_own_parameters_keep_their_defaults(limit_of):
     assert world.scores(pod("p"), "Limit") == {"a": 3}
 
 
+@pytest.mark.parametrize(
+    ("methods", "score"),
+    [
+        ({"score": lambda s, p, n, limit=3: limit}, 3),
+        ({"score_nodes": lambda s, p, n, limit=3: [limit]}, 3),
+        ({"score": lambda s, p, n, *, limit=3: limit, "pre_score": lambda s, p, n: 7}, 3),
+        ({"score": lambda s, p, n, **options: 3}, 3),
+        ({"score": lambda s, p, n, state=3: state, "pre_score": lambda s, p, n: 7}, 7),
+        ({"score": lambda s, p, n, limit=3: limit, "pre_filter": lambda s, p: 7}, 3),
+    ],
+)
+def test_a_methods_default_gives_way_only_to_its_own_state(methods, score):
+    world = cluster(node("a"), plugins=[plugin(normalized=True, **methods)])
+    assert world.scores(pod("p"), "Mine") == {"a": score}
+
+
 def test_a_gang_is_described_as_the_docs_write_it():
     assert Gang(2, 60, "rack") == Gang(size=2, timeout_seconds=60, topology="rack")
 

@@ -36,7 +36,7 @@ _MANY = frozenset({"fixes", "notes", "bound_objects", "findings", "devices"})
 def adapted(plugin: Plugin, hook: str) -> Function:
     method: Function = getattr(plugin, hook)
     if hook in ("filter", "filter_nodes"):
-        return _filter(method, per_node=hook == "filter")
+        return _filter(plugin, method, per_node=hook == "filter")
     if hook in ("score", "score_nodes"):
         return _score(plugin, method, per_node=hook == "score")
     if hook in _MANY:
@@ -54,22 +54,29 @@ def adapted(plugin: Plugin, hook: str) -> Function:
     return lambda *args: _checked(method(*args), _RESULTS[hook])
 
 
-def _takes_state(method: Function) -> bool:
-    return len(inspect.signature(method).parameters) > 2
+def _takes_state(method: Function, prepares: bool) -> bool:
+    """A third parameter with a default keeps it, unless the plugin prepares some state."""
+    third = list(inspect.signature(method).parameters.values())[2:3]
+    return any(
+        each.kind <= each.VAR_POSITIONAL and (prepares or each.default is each.empty)
+        for each in third
+    )
 
 
-def _each_node(method: Function) -> Function:
-    if _takes_state(method):
+def _each_node(method: Function, prepares: bool) -> Function:
+    if _takes_state(method, prepares):
         return lambda pod, nodes, state: [method(pod, node, state) for node in nodes]
     return lambda pod, nodes, _state: [method(pod, node) for node in nodes]
 
 
-def _all_nodes(method: Function) -> Function:
-    return method if _takes_state(method) else lambda pod, nodes, _state: method(pod, nodes)
+def _all_nodes(method: Function, prepares: bool) -> Function:
+    if _takes_state(method, prepares):
+        return method
+    return lambda pod, nodes, _state: method(pod, nodes)
 
 
-def _filter(method: Function, per_node: bool) -> Function:
-    call = _each_node(method) if per_node else _all_nodes(method)
+def _filter(plugin: Plugin, method: Function, per_node: bool) -> Function:
+    call = (_each_node if per_node else _all_nodes)(method, hasattr(plugin, "pre_filter"))
 
     def by_node(pod: Pod, nodes: Nodes, state: object) -> list[Rejection]:
         grouped: dict[tuple[str, bool], dict[int, str]] = {}
@@ -107,7 +114,7 @@ def _rejection(nodes: Nodes, text: str, unresolvable: bool, details: dict[int, s
 
 
 def _score(plugin: Plugin, method: Function, per_node: bool) -> Function:
-    call = _each_node(method) if per_node else _all_nodes(method)
+    call = (_each_node if per_node else _all_nodes)(method, hasattr(plugin, "pre_score"))
     normalize = getattr(plugin, "normalize_score", None)
 
     def score(pod: Pod, nodes: Nodes, state: object) -> Floats:
