@@ -41,8 +41,8 @@ scheduler:
     requests: {cpu: 200m, memory: 256Mi}
     limits: {memory: 2Gi}
   # Let kube-scheduler's own port (10259) accept the cluster's client certificates, beside tokens.
-  # This needs a RoleBinding in kube-system, which GKE Autopilot forbids.
-  clientCertificates: false
+  # This needs a RoleBinding in kube-system, so turn it off on GKE Autopilot.
+  clientCertificates: true
 
 # Serves the Lease at the API server's priority level for leader election.
 flowSchema:

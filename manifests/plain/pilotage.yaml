@@ -149,6 +149,21 @@ subjects:
   name: pilotage
   namespace: "pilotage"
 ---
+# kube-scheduler reads the cluster's authority there, to authenticate those who call its own port.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pilotage-authentication-reader
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: extension-apiserver-authentication-reader
+subjects:
+- kind: ServiceAccount
+  name: pilotage
+  namespace: "pilotage"
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -281,8 +296,6 @@ spec:
         command:
         - kube-scheduler
         - --config=/etc/scheduler/config.yaml
-        args:
-        - --authentication-skip-lookup
         readinessProbe:
           httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
         livenessProbe:

@@ -24,7 +24,7 @@ from pilotage.framework import (
     some_of,
 )
 from pilotage_plugins.gpu import hami
-from pilotage_plugins.gpu.fleet import Bank, Fleet
+from pilotage_plugins.gpu.fleet import DeviceState, Fleet
 from pilotage_plugins.gpu.lock import NodeLocks
 from pilotage_plugins.gpu.needs import MAX_MIB, RESOURCES, Need, need_of, unsupported
 from pilotage_plugins.gpu.search import choices, obstacle
@@ -57,7 +57,7 @@ class GPUShare(Plugin):
         self._fleet = Fleet.of(self.cluster)
         self._fleet.default_mib = self.args.default_memory or self._fleet.default_mib
         self._locks = NodeLocks(self.api, self.cluster, self.now, self.args.lock_timeout_seconds)
-        # For each need, by the code of a bank: a position in `_reasons`.
+        # For each need, by the code of a device state: a position in `_reasons`.
         self._verdicts: dict[Need, NDArray[np.int8]] = {}
         self._reasons = [("", False)]
         self._epoch = 0
@@ -71,7 +71,7 @@ class GPUShare(Plugin):
         verdicts = table.take(codes)
         if len(unknown := codes[verdicts == _UNKNOWN]):
             for code in dict.fromkeys(unknown.tolist()):
-                table[code] = self._judge(self._fleet.banks[code], need)
+                table[code] = self._judge(self._fleet.device_states[code], need)
             verdicts = table.take(codes)
         if np.count_nonzero(verdicts):
             detail = partial(self._detail, need)
@@ -82,7 +82,9 @@ class GPUShare(Plugin):
         if isinstance(need := need_of(pod), Need):
             self._fleet.sync()
             codes = np.unique(nodes.pick(self._fleet.codes)).tolist()
-            yield from smaller_requests(pod, need, [self._fleet.banks[code] for code in codes])
+            yield from smaller_requests(
+                pod, need, [self._fleet.device_states[code] for code in codes]
+            )
 
     def assign(self, pod: Pod, node: NodeInfo) -> dict[str, str] | None:
         if hami.REGISTER not in node.annotations or not isinstance(need := need_of(pod), Need):
@@ -150,21 +152,21 @@ class GPUShare(Plugin):
         if self._epoch != fleet.epoch or len(self._verdicts) > MAX_NEEDS:
             self._epoch, self._verdicts = fleet.epoch, {}
         table = self._verdicts.get(need, _NONE_YET)
-        if len(table) < len(fleet.banks):
-            more = np.full(len(fleet.banks), _UNKNOWN, np.int8)
+        if len(table) < len(fleet.device_states):
+            more = np.full(len(fleet.device_states), _UNKNOWN, np.int8)
             table = self._verdicts[need] = np.concatenate([table, more])
         return table
 
-    def _judge(self, bank: Bank, need: Need) -> int:
-        unlisted = bank.old_plugin or not self.args.list_init_containers
-        if bank.unreadable:
+    def _judge(self, devices: DeviceState, need: Need) -> int:
+        unlisted = devices.old_plugin or not self.args.list_init_containers
+        if devices.unreadable:
             reason = f"node(s) had an unreadable annotation {hami.REGISTER}", True
-        elif need.asks[0].init and unlisted and any(gpu.shared for gpu in bank.gpus):
+        elif need.asks[0].init and unlisted and any(gpu.shared for gpu in devices.gpus):
             reason = "node(s) had a HAMi before 2.9, which serves no init container", True
-        elif choices(bank.gpus, need):
+        elif choices(devices.gpus, need):
             return _FITS
         else:
-            reason = obstacle(bank.gpus, need)
+            reason = obstacle(devices.gpus, need)
         if reason not in self._reasons:
             self._reasons.append(reason)
         return self._reasons.index(reason)

@@ -20,6 +20,9 @@ def chart_copy(tmp_path):
     return shutil.copytree(MANIFESTS / "chart", tmp_path / "charts" / "pilotage")
 
 
+TOKENS_ONLY = {"scheduler": {"clientCertificates": False}}
+
+
 def rendered(chart, *flags):
     text = run_tool(binaries.helm(), "template", "pilotage", chart, "--kube-version=1.34.3", *flags)
     return [each for each in yaml.safe_load_all(text) if each]
@@ -98,8 +101,8 @@ def test_only_client_certificates_need_anything_in_kube_system():
     def foreign(objects):
         return [x["kind"] for x in objects if x["metadata"].get("namespace") == "kube-system"]
 
-    assert foreign(render()) == []
-    objects = render({"scheduler": {"clientCertificates": True}})
+    assert foreign(render(TOKENS_ONLY)) == []
+    objects = render()
     assert (foreign(objects), kube_scheduler(objects).get("args")) == (["RoleBinding"], None)
 
 
@@ -107,7 +110,8 @@ def test_kube_schedulers_port_works_with_no_rights_in_kube_system(plane, schedul
     roles, port = account(plane, policy()), free_port()
     # In a pod, these two default to the service account.
     own = (f"--{each}-kubeconfig={roles}" for each in ("authentication", "authorization"))
-    flags = f"--secure-port={port}", "--bind-address=127.0.0.1", *kube_scheduler(render())["args"]
+    args = kube_scheduler(render(TOKENS_ONLY))["args"]
+    flags = f"--secure-port={port}", "--bind-address=127.0.0.1", *args
     process = scheduler(None, *flags, *own, kubeconfig=roles)
     with httpx.Client(base_url=f"https://127.0.0.1:{port}", verify=False, trust_env=False) as http:
         assert http.get("/healthz").status_code == 200

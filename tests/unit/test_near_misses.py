@@ -5,9 +5,9 @@ from functools import cached_property
 import pytest
 
 from pilotage.framework import Arguments, Plugin
-from pilotage.framework.doubts import doubts_about
 from pilotage.framework.points import HOOKS
 from pilotage.framework.policy import parse_policy
+from pilotage.framework.policy_warnings import warnings_about
 from pilotage.framework.registry import Registry
 from tests.support.serving import pilotage, policy
 
@@ -17,7 +17,7 @@ def method(self, *args):
 
 
 def warnings(*plugins):
-    return list(doubts_about(parse_policy({}, plugins=plugins)))
+    return list(warnings_about(parse_policy({}, plugins=plugins)))
 
 
 def warnings_with(**members):

@@ -8,10 +8,10 @@ import jsonschema
 import pytest
 import yaml
 
-from pilotage.framework.doubts import doubts_about
 from pilotage.framework.extenders import DEFAULT_URL
 from pilotage.framework.policy import load_policy, parse_policy
 from pilotage.framework.policy_file import PluginEntry, PolicyFile
+from pilotage.framework.policy_warnings import warnings_about
 from pilotage.framework.registry import Registry
 from pilotage.framework.schema import args_schema, policy_schema
 from pilotage.model import BadInput
@@ -46,14 +46,14 @@ def schema():
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_the_examples_are_valid(path, schema):
-    assert list(doubts_about(load_policy(path))) == []
+    assert list(warnings_about(load_policy(path))) == []
     schema.validate(yaml.safe_load(path.read_text()))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_policies_in_the_docs_are_valid(page, schema):
     for raw in map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)):
-        assert list(doubts_about(parse_policy(raw))) == []
+        assert list(warnings_about(parse_policy(raw))) == []
         schema.validate(raw)
 
 
@@ -81,14 +81,14 @@ def test_a_plugin_that_kube_scheduler_has_retired_may_be_disabled():
     ],
 )
 def test_a_likely_slip_in_a_valid_policy_is_noted(raw, words):
-    (doubt,) = doubts_about(parse_policy(raw))
-    assert words in doubt
+    (warning,) = warnings_about(parse_policy(raw))
+    assert words in warning
 
 
 def test_an_extender_that_is_heard_gets_no_note():
     ours = beside(DEFAULT_URL, prioritizeVerb="prioritize")
     for raw in (beside(mode="advise", prioritizeVerb="score"), beside(filterVerb="filter"), ours):
-        assert list(doubts_about(parse_policy(raw))) == []
+        assert list(warnings_about(parse_policy(raw))) == []
 
 
 @pytest.mark.parametrize("text", ["", "\ufeff\r\n", "# mode: decide\n", "---\n", "null"])
@@ -96,7 +96,7 @@ def test_an_empty_policy_is_the_default_with_a_warning(tmp_path, text):
     (path := tmp_path / "policy.json").write_text(text, "utf-8")
     loaded = load_policy(path)
     assert loaded.source == parse_policy({}).source
-    assert [f"{path} is empty" in each for each in doubts_about(loaded)] == [True]
+    assert [f"{path} is empty" in each for each in warnings_about(loaded)] == [True]
 
 
 def test_the_commands_that_run_a_policy_warn_of_an_empty_one(tmp_path, serve):

@@ -9,8 +9,8 @@ from typer import Exit, Option
 from pilotage.cli import options
 from pilotage.cli.source import Source, empty_engine, run
 from pilotage.cli.terminal import indented, show, styled
-from pilotage.framework.doubts import doubts_about
 from pilotage.framework.policy import Policy, load_policy
+from pilotage.framework.policy_warnings import warnings_about
 from pilotage.kube import permissions
 from pilotage.kube.client import Client
 from pilotage.kube.kubeconfig import NoCluster
@@ -65,10 +65,10 @@ def check(
     show(styled(f"{connection.server} allows all that this policy needs.", "green"))
 
 
-def warn_of_doubts(policy: Policy) -> None:
+def log_warnings(policy: Policy) -> None:
     """Log the notes that `check` would show."""
-    for doubt in doubts_about(policy):
-        log.warning("check the policy", problem=doubt)
+    for warning in warnings_about(policy):
+        log.warning("check the policy", problem=warning)
 
 
 def _describe(policy: Policy, name: str) -> None:
@@ -78,5 +78,5 @@ def _describe(policy: Policy, name: str) -> None:
         show(styled(f"Profile {profile.name}", "bold"))
         show(indented(styled(f"filter: {', '.join(profile.points['filter']) or 'none'}")))
         show(indented(styled(f"score: {', '.join(scores) or 'none'}")))
-    for doubt in doubts_about(policy):
-        show(styled(f"Note: {doubt}", "yellow"))
+    for warning in warnings_about(policy):
+        show(styled(f"Note: {warning}", "yellow"))

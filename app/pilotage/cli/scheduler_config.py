@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from typer import Option
 
 from pilotage.cli import options
-from pilotage.cli.check import warn_of_doubts
+from pilotage.cli.check import log_warnings
 from pilotage.cli.source import empty_engine
 from pilotage.cli.terminal import print_json
 from pilotage.files.yaml_text import dump_yaml
@@ -40,7 +40,7 @@ def scheduler_config(
       pilotage scheduler-config --config policy.yaml > scheduler.yaml
     """
     policy = load_policy(config)
-    warn_of_doubts(policy)
+    log_warnings(policy)
     pipelines = empty_engine(policy).profiles.pipelines
     counted = {name: pipeline.counted for name, pipeline in pipelines.items()}
     files = {"caFile": ca_file, "certFile": cert_file, "keyFile": key_file}

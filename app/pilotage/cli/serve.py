@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from pilotage.cli import options
-from pilotage.cli.check import warn_of_doubts
+from pilotage.cli.check import log_warnings
 from pilotage.cli.logs import configure_logs
 from pilotage.cli.source import Source, run
 from pilotage.cluster import Cluster
@@ -18,8 +18,8 @@ from pilotage.engine.shadow import ShadowEngine
 from pilotage.framework.policy import Policy
 from pilotage.kube.actions import LiveApi
 from pilotage.kube.client import is_loopback
+from pilotage.kube.informers import MAX_STALENESS_SECONDS, WATCH_SECONDS, Informers
 from pilotage.kube.lease import Lease
-from pilotage.kube.mirror import MAX_STALENESS_SECONDS, WATCH_SECONDS, Mirror
 from pilotage.model import BadInput
 from pilotage.offline.memory import MemoryApi
 from pilotage.server import signals
@@ -102,7 +102,7 @@ def serve(
     configure_logs(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
     source = Source(kubeconfig, context, snapshot, demo)
     policy = source.policy(config)
-    warn_of_doubts(policy)
+    log_warnings(policy)
     tls, followed = _tls(tls_cert, tls_key, client_ca), Lease.chosen(lease, policy)
     if not (source.file or client_ca or is_loopback(host)):
         raise BadInput(
@@ -116,16 +116,20 @@ def serve(
     recording = Recording(record, record_limit * 2**20) if record else None
 
     async def work() -> None:
-        engine, mirror, leadership = _engine(source, policy, seed), None, None
+        engine, informers, leadership = _engine(source, policy, seed), None, None
         if source.file:
             await source.fill(engine.cluster, engine.kinds, lenient=True)
         else:
-            mirror = Mirror(source.client, engine.cluster, engine.kinds, watch_timeout)
-            leadership = Leadership(followed, source.client, engine, mirror) if followed else None
+            informers = Informers(source.client, engine.cluster, engine.kinds, watch_timeout)
+            leadership = (
+                Leadership(followed, source.client, engine, informers) if followed else None
+            )
         probes = None if probe_port is None else server.listen(probe_host, probe_port)
         names = [host, *(allow_host or ())]
-        doors = server.Doors(server.listen(host, port), probes, tls, names)
-        await server.serve(Service(engine, mirror, max_staleness, leadership), doors, recording)
+        sockets = server.Sockets(server.listen(host, port), probes, tls, names)
+        await server.serve(
+            Service(engine, informers, max_staleness, leadership), sockets, recording
+        )
 
     run(work())
 

@@ -14,8 +14,8 @@ import structlog
 from pilotage.engine.engine import Engine
 from pilotage.framework import ApiError
 from pilotage.kube.client import Client, Throttled
+from pilotage.kube.informers import Informers
 from pilotage.kube.lease import Lease, Term
-from pilotage.kube.mirror import Mirror
 
 POLL_SECONDS = 1.0
 # A scheduler that loses the Lease exits, so it cannot be back in the lead as soon as this.
@@ -29,10 +29,10 @@ log = structlog.get_logger()
 class Leadership:
     """`leading` is true once Pilotage has been called, and has caught up, in the current term."""
 
-    def __init__(self, lease: Lease, client: Client, engine: Engine, mirror: Mirror) -> None:
+    def __init__(self, lease: Lease, client: Client, engine: Engine, informers: Informers) -> None:
         self.leading = False
         self.error = ""
-        self._lease, self._client, self._engine, self._mirror = lease, client, engine, mirror
+        self._lease, self._client, self._engine, self._informers = lease, client, engine, informers
         self._term: Term | None = None
         self._confirmed = -math.inf
         self._reading = asyncio.Lock()
@@ -46,7 +46,7 @@ class Leadership:
         """Fill the cache. The Lease is read first, so that this list counts for its term."""
         while self._term is None:
             await self._poll(pause_after_success=0)
-        self._catching_up = asyncio.create_task(self._mirror.catch_up())
+        self._catching_up = asyncio.create_task(self._informers.catch_up())
         await self._catching_up
 
     async def follow(self) -> None:
@@ -68,7 +68,7 @@ class Leadership:
 
     async def _catch_up(self) -> None:
         if self._catching_up is None:
-            self._catching_up = asyncio.create_task(self._mirror.catch_up())
+            self._catching_up = asyncio.create_task(self._informers.catch_up())
         # Unlike a plain await, this leaves the list running when the caller gives up.
         await asyncio.wait([task := self._catching_up])
         if task is self._catching_up and not self.leading:

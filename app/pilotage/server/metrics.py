@@ -74,7 +74,7 @@ class _Records(Collector):
         yield gauge("cache_objects", "Objects in the cache.", objects, "kind")
         yield gauge("cache_indexes", "Indexes that are built now.", cluster.index_count())
         lists, failures, unreadable = Counter[str](), Counter[str](), Counter[str]()
-        for watcher in service.mirror.watchers if service.mirror else ():
+        for watcher in service.informers.watchers if service.informers else ():
             lists[watcher.kind.name] += watcher.relists
             failures[watcher.kind.name] += watcher.failures
             unreadable[watcher.kind.name] += len(watcher.unreadable)

@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Doors:
+class Sockets:
     """Where to listen. `names` are those that a request's Host may have, beside addresses."""
 
     main: socket.socket
@@ -76,19 +76,21 @@ def listen(host: str, port: int) -> socket.socket:
         raise OSError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-async def serve(service: Service, doors: Doors, recording: Recording | None = None) -> None:
+async def serve(service: Service, sockets: Sockets, recording: Recording | None = None) -> None:
     app: ASGIApp = create_app(service)
-    app = BrowserGuard(Recorder(app, recording) if recording else app, doors.names)
-    main = _Server(_config(app, ssl_context_factory=doors.tls and (lambda *_: doors.tls)), service)
+    app = BrowserGuard(Recorder(app, recording) if recording else app, sockets.names)
+    main = _Server(
+        _config(app, ssl_context_factory=sockets.tls and (lambda *_: sockets.tls)), service
+    )
     side = _SideServer(_config(ProbesOnly(app), lifespan="off"))
     log.info(
         "listening",
-        url=_url("https" if doors.tls else "http", doors.main),
-        **({"probes": _url("http", doors.probes)} if doors.probes else {}),
+        url=_url("https" if sockets.tls else "http", sockets.main),
+        **({"probes": _url("http", sockets.probes)} if sockets.probes else {}),
     )
-    probing = doors.probes and asyncio.create_task(side.serve([doors.probes]))
+    probing = sockets.probes and asyncio.create_task(side.serve([sockets.probes]))
     try:
-        await main.serve([doors.main])
+        await main.serve([sockets.main])
     finally:
         side.should_exit = side.force_exit = True
         if probing:

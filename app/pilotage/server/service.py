@@ -11,7 +11,7 @@ import structlog
 from pilotage.engine.engine import Engine
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.tasks import Tasks
-from pilotage.kube.mirror import MAX_STALENESS_SECONDS, Mirror
+from pilotage.kube.informers import MAX_STALENESS_SECONDS, Informers
 from pilotage.server.leadership import Leadership
 
 # How long the exit waits for binds that have arrived and are not yet sent.
@@ -26,16 +26,16 @@ class NotReady(AttemptError):
 
 
 class Service:
-    """Without a `mirror`, the cluster was filled from files and is ready as it is."""
+    """Without `informers`, the cluster was filled from files and is ready as it is."""
 
     def __init__(
         self,
         engine: Engine,
-        mirror: Mirror | None,
+        informers: Informers | None,
         max_staleness: float = MAX_STALENESS_SECONDS,
         leadership: Leadership | None = None,
     ) -> None:
-        self.engine, self.mirror, self.leadership = engine, mirror, leadership
+        self.engine, self.informers, self.leadership = engine, informers, leadership
         engine.lead.held = self._may_act
         if leadership:
             engine.lead.refresh = leadership.read_lease
@@ -45,12 +45,12 @@ class Service:
 
     @property
     def staleness(self) -> float:
-        return self.mirror.staleness if self.mirror else 0
+        return self.informers.staleness if self.informers else 0
 
     @property
     def trouble(self) -> str:
         """What the API server last failed at, in words that may change from call to call."""
-        errors = self.mirror.errors if self.mirror else {}
+        errors = self.informers.errors if self.informers else {}
         if self.leadership and self.leadership.error:
             errors["leases"] = self.leadership.error
         return next((f"{resource}: {error}" for resource, error in errors.items()), "")
@@ -81,7 +81,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            if self.mirror:
+            if self.informers:
                 self._tasks.start(self._start())
             else:
                 await self._start()
@@ -91,8 +91,8 @@ class Service:
             await self.drain()
             await self.engine.loop.stop()
             await self.engine.finish(5)
-            if self.mirror:
-                await self.mirror.stop()
+            if self.informers:
+                await self.informers.stop()
 
     def _may_act(self) -> bool:
         return not self.why_not_ready() and (not self.leadership or self.leadership.confirmed)
@@ -101,8 +101,8 @@ class Service:
         if self.leadership:
             await self.leadership.begin()
             self._tasks.start(self.leadership.follow())
-        elif self.mirror:
-            await self.mirror.catch_up()
+        elif self.informers:
+            await self.informers.catch_up()
         if self._closed != SHUTTING_DOWN:
             self._closed = "Pilotage is waiting for its plugins' first data"
         loop = self.engine.loop

@@ -117,7 +117,7 @@ spec:
         command:
         - kube-scheduler
         - --config=/etc/scheduler/config.yaml
-        {{- if not .Values.scheduler.clientCertificates }}
+        {{- if eq (toString .Values.scheduler.clientCertificates) "false" }}
         args:
         - --authentication-skip-lookup
         {{- end }}

@@ -43,7 +43,7 @@ metadata:
   {{- include "pilotage.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 {{ include "pilotage.subjects" . }}
-{{- if .Values.scheduler.clientCertificates }}
+{{- if ne (toString .Values.scheduler.clientCertificates) "false" }}
 ---
 # kube-scheduler reads the cluster's authority there, to authenticate those who call its own port.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -13,7 +13,7 @@ from pilotage_plugins.gpu.inventory import Inventory, inventory_of
 from pilotage_plugins.gpu.needs import Need
 from pilotage_plugins.gpu.search import choices
 
-MAX_BANKS = 30_000
+MAX_STATES = 30_000
 
 _fleets: WeakValueDictionary[int, "Fleet"] = WeakValueDictionary()
 
@@ -22,34 +22,34 @@ class Chooser(Protocol):
     def choose(self, pod: Pod, node: NodeInfo, need: Need, ways: list[Choice]) -> Choice: ...
 
 
-class Bank:
-    """The devices of a node, in a fixed order. Nodes in the same state have the same bank."""
+class DeviceState:
+    """The devices of a node, in a fixed order. Nodes whose devices are alike share one."""
 
     __slots__ = ("code", "free", "gpus", "old_plugin", "outcomes", "unreadable")
 
     def __init__(self, code: int, gpus: tuple[Gpu, ...], old_plugin: bool, unreadable: bool):
         self.code, self.gpus, self.old_plugin, self.unreadable = code, gpus, old_plugin, unreadable
         self.free = sum(gpu.free for gpu in gpus)
-        self.outcomes: dict[Need, list[Bank]] = {}
+        self.outcomes: dict[Need, list[DeviceState]] = {}
 
 
 class Fleet:
-    """Call `sync` before reading. `codes` is a column of indexes into `banks`.
+    """Call `sync` before reading. `codes` is a column of indexes into `device_states`.
 
-    `epoch` grows when the banks are numbered afresh, and `layout` when a node itself changes.
+    `epoch` grows when those are numbered afresh, and `layout` when a node itself changes.
     `moved` collects the nodes that were read again, for the packer to take.
     """
 
     def __init__(self, cluster: ClusterView) -> None:
         self.cluster = cluster
         self.codes: Ints = np.zeros(0, np.int64)
-        self.banks: list[Bank] = []
+        self.device_states: list[DeviceState] = []
         self.epoch = self.layout = 0
         self.moved: dict[int, NodeInfo] = {}
         self.chooser: Chooser | None = None
         # HAMi's `defaultMemory`, which is one setting for the whole cluster.
         self.default_mib = 0
-        self._known: dict[tuple[tuple[Gpu, ...], bool, bool], Bank] = {}
+        self._known: dict[tuple[tuple[Gpu, ...], bool, bool], DeviceState] = {}
         self._nodes: dict[int, Node] = {}
         self._inventories: dict[int, Inventory] = {}
         self._touched: dict[int, NodeInfo] = {}
@@ -75,30 +75,34 @@ class Fleet:
         return {name: each for name, each in found if each.problem or each.unaccounted}
 
     def sync(self) -> None:
-        if not self.banks or len(self.banks) > MAX_BANKS + len(self.codes):
-            self.banks, self._known, self._nodes, self._version = [], {}, {}, -1
-            self.bank(())
+        if not self.device_states or len(self.device_states) > MAX_STATES + len(self.codes):
+            self.device_states, self._known, self._nodes, self._version = [], {}, {}, -1
+            self.state_of(())
             self.epoch += 1
         if self._version != self.cluster.nodes_version:
             self._find_changed_nodes()
         while self._touched:
             row, node = self._touched.popitem()
             found = self._inventories[row] = inventory_of(node, self.default_mib)
-            self.codes[row] = self.bank(found.gpus, found.old_plugin, bool(found.problem)).code
+            self.codes[row] = self.state_of(found.gpus, found.old_plugin, bool(found.problem)).code
             self.moved[row] = node
 
-    def bank(self, gpus: Iterable[Gpu], old_plugin: bool = False, unreadable: bool = False) -> Bank:
+    def state_of(
+        self, gpus: Iterable[Gpu], old_plugin: bool = False, unreadable: bool = False
+    ) -> DeviceState:
         key = tuple(sorted(gpus)), old_plugin, unreadable
-        if (bank := self._known.get(key)) is None:
-            bank = self._known[key] = Bank(len(self.banks), *key)
-            self.banks.append(bank)
-        return bank
+        if (devices := self._known.get(key)) is None:
+            devices = self._known[key] = DeviceState(len(self.device_states), *key)
+            self.device_states.append(devices)
+        return devices
 
-    def outcomes(self, bank: Bank, need: Need) -> list[Bank]:
-        """What the bank may become by serving the need."""
-        if (found := bank.outcomes.get(need)) is None:
-            ways = choices(bank.gpus, need)
-            found = bank.outcomes[need] = [self.bank(after(bank.gpus, need, w)) for w in ways]
+    def outcomes(self, devices: DeviceState, need: Need) -> list[DeviceState]:
+        """What the device state may become by serving the need."""
+        if (found := devices.outcomes.get(need)) is None:
+            ways = choices(devices.gpus, need)
+            found = devices.outcomes[need] = [
+                self.state_of(after(devices.gpus, need, w)) for w in ways
+            ]
         return found
 
     def _find_changed_nodes(self) -> None:

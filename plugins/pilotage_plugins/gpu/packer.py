@@ -4,7 +4,7 @@ import numpy as np
 
 from pilotage.framework import Floats, Ints, Mask, NodeInfo, Nodes, Pod
 from pilotage_plugins.gpu.devices import Choice, after
-from pilotage_plugins.gpu.fleet import Bank, Fleet
+from pilotage_plugins.gpu.fleet import DeviceState, Fleet
 from pilotage_plugins.gpu.mix import Mix, Shape
 from pilotage_plugins.gpu.needs import ONE_GPU, Need
 from pilotage_plugins.gpu.worth import Usable, Worth
@@ -19,8 +19,8 @@ TIGHTNESS = 0.0015
 TYPICAL_MILLICORES, TYPICAL_GPUS = 128_000, 8
 
 
-# A node's bank, spare CPU, spare memory and region.
-_State = tuple[Bank, int, int, int]
+# A node's device state, spare CPU, spare memory and region.
+_State = tuple[DeviceState, int, int, int]
 
 
 class Packer:
@@ -36,7 +36,7 @@ class Packer:
         self._codes: Ints = np.zeros(0, np.int64)
         self._code_of: dict[_State, int] = {}
         # By the code of a state. NaN stands for what has not been worked out yet.
-        self._banks: list[Bank] = []
+        self._device_states: list[DeviceState] = []
         self._spare: Floats = np.zeros((0, 2))
         self._region_of: Ints = np.zeros(0, np.int64)
         self._values: Floats = np.zeros(0)
@@ -68,32 +68,35 @@ class Packer:
     def choose(self, pod: Pod, node: NodeInfo, need: Need, ways: list[Choice]) -> Choice:
         self._sync()
         gpus = self._fleet.inventory(node).gpus
-        banks = [self._fleet.bank(after(gpus, need, way)) for way in ways]
+        states = [self._fleet.state_of(after(gpus, need, way)) for way in ways]
         spare = [node.free(name) - pod.requests.get(name, 0) for name in ("cpu", "memory")]
         regions = np.full(len(ways), self._regions[node.row])
-        values = self._worth.of(banks, np.array([spare] * len(ways), np.float64), regions)
+        values = self._worth.of(states, np.array([spare] * len(ways), np.float64), regions)
         return ways[int(values.round(9).argmax())]
 
     def _work_out(
         self, codes: Ints, known: Floats, cpu: int, memory: int, need: Need | None
     ) -> None:
         """One batch values the outcomes, and the states that have no value yet."""
-        banks = [self._banks[code] for code in codes.tolist()]
+        states = [self._device_states[code] for code in codes.tolist()]
         spare = self._spare.take(codes, axis=0)
         spare -= cpu, memory
         if need is None:
-            left = np.array([bank.free for bank in banks])
+            left = np.array([devices.free for devices in states])
             owners = left.nonzero()[0]  # A node with no free GPU has nothing to lose.
-            outcomes = [banks[at] for at in owners.tolist()]
+            outcomes = [states[at] for at in owners.tolist()]
         else:
             outcomes_of = self._fleet.outcomes
-            ways = [bank.outcomes.get(need) or outcomes_of(bank, need) or [bank] for bank in banks]
+            ways = [
+                devices.outcomes.get(need) or outcomes_of(devices, need) or [devices]
+                for devices in states
+            ]
             left = np.array([each[0].free for each in ways])
             owners = np.array([at for at, each in enumerate(ways) for _ in each])
-            outcomes = [bank for each in ways for bank in each]
+            outcomes = [devices for each in ways for devices in each]
         new = codes[np.isnan(self._values.take(codes))]
         values = self._worth.of(
-            outcomes + [self._banks[code] for code in new.tolist()],
+            outcomes + [self._device_states[code] for code in new.tolist()],
             np.concatenate([spare.take(owners, axis=0), self._spare.take(new, axis=0)]),
             self._region_of.take(np.concatenate([codes.take(owners), new])),
         )
@@ -106,21 +109,21 @@ class Packer:
     def _sync(self) -> None:
         fleet = self._fleet
         fleet.sync()
-        crowded = len(self._banks) + len(fleet.moved) > len(self._values)
+        crowded = len(self._device_states) + len(fleet.moved) > len(self._values)
         if crowded or self.mix.learnt >= self._due or self._stamp != (fleet.epoch, fleet.layout):
             self._reweigh()
         while fleet.moved:
             row, node = fleet.moved.popitem()
-            state = self._state(node, fleet.banks[fleet.codes[row]])
-            code = self._codes[row] = self._code_of.setdefault(state, len(self._banks))
-            if code == len(self._banks):
-                self._banks.append(state[0])
+            state = self._state(node, fleet.device_states[fleet.codes[row]])
+            code = self._codes[row] = self._code_of.setdefault(state, len(self._device_states))
+            if code == len(self._device_states):
+                self._device_states.append(state[0])
                 self._spare[code], self._region_of[code] = state[1:3], state[3]
 
-    def _state(self, node: NodeInfo, bank: Bank) -> _State:
-        if not bank.gpus:
-            return self._fleet.banks[0], 0, 0, 0
-        return bank, node.free("cpu"), node.free("memory"), self._regions[node.row]
+    def _state(self, node: NodeInfo, devices: DeviceState) -> _State:
+        if not devices.gpus:
+            return self._fleet.device_states[0], 0, 0, 0
+        return devices, node.free("cpu"), node.free("memory"), self._regions[node.row]
 
     def _reweigh(self) -> None:
         fleet, mix = self._fleet, self.mix
@@ -140,10 +143,13 @@ class Packer:
         self._due = mix.learnt + min(max(mix.learnt // 10, 1), REWEIGH_EVERY)
 
         self._number_states()
-        free = np.array([bank.free for bank in self._banks])
+        free = np.array([devices.free for devices in self._device_states])
         live = free.nonzero()[0]
-        banks, nodes = [self._banks[code] for code in live.tolist()], np.bincount(self._codes)[live]
-        by_shape = self._worth.by_shape(banks, self._spare[live], self._region_of[live])
+        states, nodes = (
+            [self._device_states[code] for code in live.tolist()],
+            np.bincount(self._codes)[live],
+        )
+        by_shape = self._worth.by_shape(states, self._spare[live], self._region_of[live])
         counts = np.array([count for _, count in common], np.float64)
         self._worth.weigh(counts, nodes @ by_shape, float(nodes @ free[live]))
         self._values = np.full(len(self._spare), np.nan)
@@ -154,7 +160,9 @@ class Packer:
     def _guess(self) -> Shape:
         """Until a GPU pod is seen: one GPU, with half the CPU and memory that the leanest has."""
         fleet, nodes = self._fleet, self._cluster.all_nodes()
-        gpus = np.array([len(fleet.banks[code].gpus) for code in nodes.pick(fleet.codes)], np.int64)
+        gpus = np.array(
+            [len(fleet.device_states[code].gpus) for code in nodes.pick(fleet.codes)], np.int64
+        )
         cpu, memory = (
             min((nodes.allocatable(name)[gpus > 0] // (2 * gpus[gpus > 0])).tolist(), default=0)
             for name in ("cpu", "memory")
@@ -169,7 +177,7 @@ class Packer:
         fleet = self._fleet
         sizes = (
             (
-                len(fleet.banks[fleet.codes[node.row]].gpus),
+                len(fleet.device_states[fleet.codes[node.row]].gpus),
                 *(node.allocatable.get(name, 0) for name in ("cpu", "memory")),
             )
             for node in self._cluster.nodes.values()
@@ -181,13 +189,16 @@ class Packer:
     def _number_states(self) -> None:
         """Afresh, which forgets the states that no node is in. 0 stands for having no GPUs."""
         fleet = self._fleet
-        code_of = self._code_of = {(fleet.banks[0], 0, 0, 0): 0}
-        codes, banks = [0] * len(fleet.codes), fleet.codes.tolist()
+        code_of = self._code_of = {(fleet.device_states[0], 0, 0, 0): 0}
+        codes, states = [0] * len(fleet.codes), fleet.codes.tolist()
         for node in self._cluster.nodes.values():
-            state = self._state(node, fleet.banks[banks[node.row]])
+            state = self._state(node, fleet.device_states[states[node.row]])
             codes[node.row] = code_of.setdefault(state, len(code_of))
         fleet.moved.clear()
-        self._codes, self._banks = np.array(codes, np.int64), [state[0] for state in code_of]
+        self._codes, self._device_states = (
+            np.array(codes, np.int64),
+            [state[0] for state in code_of],
+        )
         facts = np.zeros((len(code_of) + 4 * REWEIGH_EVERY, 3))
         facts[: len(code_of)] = [state[1:] for state in code_of]
         self._spare, self._region_of = facts[:, :2].copy(), facts[:, 2].astype(np.int64)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pilotage.framework import Floats, Ints, Mask
 from pilotage_plugins.gpu.devices import Gpu
-from pilotage_plugins.gpu.fleet import Bank
+from pilotage_plugins.gpu.fleet import DeviceState
 from pilotage_plugins.gpu.mix import Shape
 from pilotage_plugins.gpu.needs import Need
 
@@ -18,7 +18,7 @@ SCARCITY_DAMPING = 50
 
 
 class Usable:
-    """For each bank and need: the free GPU on devices that could serve it, and what one takes.
+    """For each device state and need: the free GPU that could serve it, and what one takes.
 
     A pod with several containers is represented by the largest of them.
     """
@@ -31,26 +31,26 @@ class Usable:
         ]
         self._devices = np.array([ask.devices for _, ask in self._asks])
         self._by_gpu: dict[Gpu, Floats] = {}
-        self._rows: dict[Bank, int] = {}
+        self._rows: dict[DeviceState, int] = {}
         self._table = np.zeros((64, 2, len(needs)))
 
-    def of(self, banks: Sequence[Bank]) -> Floats:
+    def of(self, states: Sequence[DeviceState]) -> Floats:
         known = self._rows
-        if new := [bank for bank in dict.fromkeys(banks) if bank not in known]:
+        if new := [devices for devices in dict.fromkeys(states) if devices not in known]:
             self._add(new)
-        return self._table.take([known[bank] for bank in banks], axis=0)
+        return self._table.take([known[devices] for devices in states], axis=0)
 
-    def _add(self, banks: list[Bank]) -> None:
-        start, end = len(self._rows), len(self._rows) + len(banks)
+    def _add(self, states: list[DeviceState]) -> None:
+        start, end = len(self._rows), len(self._rows) + len(states)
         if end > len(self._table):
             self._table = np.resize(self._table, (2 * end, *self._table.shape[1:]))
         nothing = np.zeros((3, len(self._asks)))
         parts: list[Floats] = []
         starts = []
-        for row, bank in enumerate(banks, start):
-            self._rows[bank] = row
+        for row, devices in enumerate(states, start):
+            self._rows[devices] = row
             starts.append(len(parts))
-            parts += [self._one(gpu) for gpu in bank.gpus if gpu.used_mib < gpu.mib] or [nothing]
+            parts += [self._one(gpu) for gpu in devices.gpus if gpu.used_mib < gpu.mib] or [nothing]
         fitting, free, taken = np.add.reduceat(np.array(parts), starts).transpose(1, 0, 2)
         self._table[start:end, 0] = free * (fitting >= self._devices)
         self._table[start:end, 1] = taken * self._devices / np.maximum(fitting, 1)
@@ -75,9 +75,9 @@ class Worth:
         self._per_cpu = np.array([(1 + 1e-12) / (each.cpu or 1e-9) for each in shapes])
         self._per_memory = np.array([(1 + 1e-12) / (each.memory or 1e-9) for each in shapes])
 
-    def by_shape(self, banks: Sequence[Bank], spare: Floats, regions: Ints) -> Floats:
-        """For nodes with these banks, this spare CPU and memory, and in these regions."""
-        table = self._usable.of(banks)
+    def by_shape(self, states: Sequence[DeviceState], spare: Floats, regions: Ints) -> Floats:
+        """For nodes with these device states, this spare CPU and memory, and in these regions."""
+        table = self._usable.of(states)
         usable = table[:, 0].take(self._needs, axis=1)
         spare = np.maximum(spare, 0) + 1e-6  # A node can hold more than it offers.
         pods: Floats = spare[:, :1] * self._per_cpu
@@ -93,8 +93,8 @@ class Worth:
         pods += usable
         return pods
 
-    def of(self, banks: Sequence[Bank], spare: Floats, regions: Ints) -> Floats:
-        return self.by_shape(banks, spare, regions) @ self.weights
+    def of(self, states: Sequence[DeviceState], spare: Floats, regions: Ints) -> Floats:
+        return self.by_shape(states, spare, regions) @ self.weights
 
     def weigh(self, counts: Floats, usable: Floats, free: float) -> None:
         """From how often each shape came, how much GPU it could use, and how much is free."""

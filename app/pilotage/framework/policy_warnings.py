@@ -11,7 +11,7 @@ from pilotage.model import Json
 from pilotage.model.errors import did_you_mean
 
 
-def doubts_about(policy: Policy) -> Iterator[str]:
+def warnings_about(policy: Policy) -> Iterator[str]:
     if policy.empty_file:
         yield f"{policy.empty_file} is empty, so the default policy applies, with no caps."
     for plugin in policy.registry.loaded:

@@ -18,7 +18,7 @@ MAX_STALENESS_SECONDS = 90.0
 _heard = attrgetter("heard")
 
 
-class Mirror:
+class Informers:
     def __init__(
         self,
         client: Client,

@@ -21,7 +21,7 @@ LINK = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate", "Sec-Fetch
 def server(tmp_path_factory):
     port = free_port()
     flags = "--demo", "--probe-port", port, "--allow-host", "Pilotage.example"
-    server = Server(tmp_path_factory.mktemp("doors"), *flags)
+    server = Server(tmp_path_factory.mktemp("sockets"), *flags)
     server.probes = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False)
     yield server
     server.stop()
