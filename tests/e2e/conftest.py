@@ -46,11 +46,11 @@ def stack(plane, serve, scheduler):
     Both have only the roles that the chart would give them.
     """
 
-    def start(*args, kubeconfig=None, **options):
+    def start(*args, kubeconfig=None, flags=(), **options):
         config = policy(*args, **options)
         roles = account(plane, config)
-        server = serve("--kubeconfig", kubeconfig or roles, config=config, wait=False)
-        scheduler(server.scheduler_config(), kubeconfig=roles)
+        server = serve("--kubeconfig", kubeconfig or roles, *flags, config=config, wait=False)
+        server.scheduler = scheduler(server.scheduler_config(), kubeconfig=roles)
         server.wait_ready()
         return server
 

@@ -98,11 +98,13 @@ def test_a_preemptor_keeps_its_room_when_pilotage_is_killed(plane, stack, mode):
     assert plane.wait_bound(1) == {"urgent": "a"}
 
 
-@pytest.mark.parametrize("change", ["deleted", "bound elsewhere"])
-def test_no_eviction_follows_a_dry_run_that_the_preemptor_did_not_outlast(
+@pytest.mark.parametrize("change", ["deleted", "bound elsewhere", "the Lease is lost"])
+def test_no_eviction_follows_a_dry_run_that_the_plan_did_not_outlast(
     plane, stack, proxies, mode, change
 ):
-    plane.create(node("a", labels={"slots": "1"}), node("b"), running(pod("low", node="a", **SLOT)))
+    lease = manifest("coordination.k8s.io/v1", "Lease", "lead", spec={"holderIdentity": "one"})
+    plane.create(lease, node("a", labels={"slots": "1"}), node("b"))
+    plane.create(running(pod("low", node="a", **SLOT)))
     proxy, answer = proxies(), threading.Event()
 
     def evictions():
@@ -114,16 +116,21 @@ def test_no_eviction_follows_a_dry_run_that_the_preemptor_did_not_outlast(
 
     proxy.fault = hold_evictions
     kubeconfig = plane.write_kubeconfig("proxied", server=proxy.url)
-    server = stack(mode, ["Slots", "Evictor"], load=RULES, kubeconfig=kubeconfig)
+    flags = {"kubeconfig": kubeconfig, "flags": ("--lease", "default/lead")}
+    server = stack(mode, ["Slots", "Evictor"], load=RULES, **flags)
     (urgent,) = plane.create(pod("urgent", **SLOT, **HIGH))
     wait_for(evictions, plane.messages)
     # Pilotage's watch stays behind, so it has to ask.
     proxy.flowing.clear()
     if change == "deleted":
         plane.delete(urgent)
-    else:
+    elif change == "bound elsewhere":
         binding = manifest("v1", "Binding", "urgent", target={"name": "b"})
         plane.call("POST", "/api/v1/namespaces/default/pods/urgent/binding", binding)
+    else:
+        # It would call again at once, and to be called is to lead.
+        server.scheduler.stop()
+        plane.patch(lease, {"spec": {"holderIdentity": "two"}})
     answer.set()
     wait_for(lambda: server.metric("claims") == 0)
     assert (evictions(), terminating(plane), plane.bound("low")) == (["All"], [], {"low": "a"})

@@ -152,6 +152,11 @@ async def test_a_retry_starts_although_the_other_members_have_succeeded(done, re
     assert "run-9" in await rig.schedule("run-9")
 
 
+def test_a_retry_starts_at_once_beside_a_sisters_successes():
+    done = (each | {"status": {"phase": "Succeeded"}} for each in job("sister", 2, node="a"))
+    assert cluster(node("a", gpu=3), *done).schedule(*job("run", 1)) == ["a"]
+
+
 async def test_a_retry_starts_when_no_pod_of_its_job_was_left():
     rig = await started(*job("run"))
     for name, phase in zip(names("run", 3), ("Failed", "Succeeded", "Succeeded"), strict=True):

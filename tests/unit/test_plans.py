@@ -2,14 +2,16 @@
 
 import asyncio
 import json
+import math
 
 import pytest
 
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.placement.shapes import SAVED_PLAN
 from pilotage.framework import ApiError, Plugin, Reject
-from pilotage.model import NODE
+from pilotage.model import NODE, POD
 from pilotage.testing import node, pod
+from tests.support.diagnosis import engine_of
 from tests.support.objects import affinity, gang, gpu_quota, member
 from tests.support.rig import Rig
 from tests.support.serving import RULES
@@ -189,6 +191,24 @@ async def test_a_plan_that_evicts_holds_its_room_after_a_restart():
         await rig.wait(10)
     rig.delete("low")
     assert (rig.filter("sneak"), rig.filter("urgent")) == ([], ["a"])
+
+
+async def test_free_room_is_held_for_a_minute_after_a_restart():
+    rig = await preempted_and_restarted()
+    rig.delete("low")
+    for seconds, kept in ((0, []), (59, []), (2, ["a"])):
+        await rig.wait(seconds)
+        assert rig.filter("sneak") == kept
+
+
+async def test_no_gang_is_planned_in_the_background_where_no_scheduler_would_come():
+    first, second = gang("job", 2)
+    engine = engine_of(node("a"), first)
+    assert not engine.filter(engine.cluster.pods["default/job-0"], ["a"]).kept.size
+    engine.add_gang_member(POD.parse(second))
+    engine._parts.clock.now = lambda: engine.now() + 1
+    await engine.loop.step()
+    assert (engine.status.starting_gangs, engine.loop.next_due) == (0, math.inf)
 
 
 async def test_a_saved_plan_expires():

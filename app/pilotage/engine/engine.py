@@ -130,8 +130,7 @@ class Engine:
             parts.reserver.reserve(member, choice.placed)
         if choice.verdicts.feasible:
             member.rejected = None
-            if member.unit.declined and member.unit.declined.member is member:
-                member.unit.declined = None
+            member.clear_declined()
         else:
             parts.waker.note_rejection(member, pod, nodes)
             parts.preempt_verb.note_offer(member, nodes)

@@ -54,8 +54,8 @@ class Parts:
     ) -> None:
         self.cluster, self.lead, self.uncached = cluster, Lead(), UncachedNodes()
         self.clock = clock = Clock(now)
-        # What is done to pods, and what follows a bind, which no decision depends on.
         self.tasks = tasks = Tasks()
+        # Apart from the others, because a simulation need not wait for these at each step.
         self.after_binds = Tasks()
         self.history = history = History()
         self.profiles = profiles = Profiles(policy, cluster, api, clock)

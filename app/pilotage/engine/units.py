@@ -70,6 +70,10 @@ class Member:
     def planned_node(self) -> str:
         return self.plan.claims[self.pod.uid].pod.node_name if self.plan else ""
 
+    def clear_declined(self) -> None:
+        if self.unit.declined and self.unit.declined.member is self:
+            self.unit.declined = None
+
 
 @dataclass(eq=False, slots=True)
 class Declined:
@@ -249,7 +253,6 @@ class Units:
         self._unobserved.pop(uid, None)
         member.rejected = None
         unit.refusals.clear()
-        if unit.declined and unit.declined.member is member:
-            unit.declined = None
+        member.clear_declined()
         if not unit.members:
             self.gangs.pop(unit.gang, None)

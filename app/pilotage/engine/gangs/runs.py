@@ -35,7 +35,8 @@ def _starts_new_run(job: Job, run: Run, late: bool, size_now: Callable[[Run], in
     """
     if "" in run:
         return False
-    if late and not job.ever_bound:
+    # Too few successes are a sister's part. Any other run may have lost members unseen.
+    if late and not job.ever_bound and succeeded_in(run) < _count(run):
         return True
     if late:
         started = [each for each in run.values() if each.first_bound < job.first_created]

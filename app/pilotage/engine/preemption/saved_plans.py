@@ -23,6 +23,8 @@ from pilotage.model import POD, Pod
 
 # Past the time by which its victims should be gone. It allows for a slow restart.
 KEPT_SECONDS = 300.0
+# How long room that is free already is held. kube-scheduler may be restarting too.
+RETURN_SECONDS = 60.0
 
 log = structlog.get_logger()
 
@@ -102,9 +104,11 @@ class SavedPlans:
                 placed.append(self._evaluator.assign(pod, node))
                 self._cluster.place(placed[-1])
         awaited = {each.uid: each for each in victims if each.terminating}
+        # Victims that still run need a new search, which should not have to wait long.
+        seconds = PATIENCE_SECONDS if victims else RETURN_SECONDS
         plan = Plan(
             Purpose.PREEMPTION,
-            expires=self._clock.now() + PATIENCE_SECONDS,
+            expires=self._clock.now() + seconds,
             needed=len(placed),
             gang=unit.gang if len(placed) > 1 else "",
             awaited=awaited,

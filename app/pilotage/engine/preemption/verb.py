@@ -32,8 +32,8 @@ class PreemptVerb:
         if not answer and pod.spec.may_preempt:
             now = self._clock.now()
             unit.declined = Declined(member, list(candidates), now, now, self._clock.epoch)
-        elif unit.declined and unit.declined.member is member:
-            unit.declined = None
+        else:
+            member.clear_declined()
         return answer
 
     def reconsider(self, call: Declined) -> str:
@@ -63,10 +63,9 @@ class PreemptVerb:
         self, member: Member, pod: Pod, candidates: Candidates, scope: Placement
     ) -> dict[str, Victims]:
         if (plan := self._preemption.plan_of(pod)) and member.plan is plan:
-            node_name = plan.claims[pod.uid].pod.node_name
-            if self._planner.under_way(plan) or (
-                not plan.victims and self._planner.still_fits(plan)
-            ):
+            planner, node_name = self._planner, member.planned_node
+            # If the room is free already, kube-scheduler has yet to see it.
+            if planner.under_way(plan) or (not plan.victims and planner.still_fits(plan)):
                 return {}
             if plan.victims and (plan.offered or pod.nominated_node == node_name):
                 # kube-scheduler has acted on the plan, and our watch has yet to show it.
@@ -82,18 +81,13 @@ class PreemptVerb:
             if each.terminating and each.uid in given.uids and each.priority < pod.priority
         ]
         answer = self._request_victims(plan, pod, node_name, terminating)
-        return (
-            {node_name: given} if answer and {*answer[node_name].uids} == {*given.uids} else answer
-        )
+        unchanged = answer and {*answer[node_name].uids} == {*given.uids}
+        return {node_name: given} if unchanged else answer
 
     def _for_member(self, member: Member) -> dict[str, Victims]:
         """A reply names one node, so each member's call carries out its own part of the plan."""
         plan, planner = self._preemption.plan_of(member.pod), self._planner
-        if (
-            plan
-            and (plan.unrequested or not planner.under_way(plan))
-            and not planner.still_fits(plan)
-        ):
+        if plan and not self._still_holds(plan):
             planner.cancel(plan, "the gang no longer fits in its places")
             plan = None
         if plan is None:
@@ -101,11 +95,15 @@ class PreemptVerb:
                 return {}
             plan = self._preemption.start(member, proposal)
         left = sorted({each.node_name for each in plan.unrequested})
-        claim = plan.claims.get(member.pod.uid)
-        node_name = claim.pod.node_name if claim else ""
+        node_name = member.planned_node if member.plan is plan else ""
         if node_name not in left:
             node_name = self._gangs.swap_onto(member, self._known(left))
         return self._request_victims(plan, member.pod, node_name, [])
+
+    def _still_holds(self, plan: Plan) -> bool:
+        """There is nothing to check while all of its victims are on their way out."""
+        leaving = self._planner.under_way(plan) and not plan.unrequested
+        return leaving or self._planner.still_fits(plan)
 
     def _request_victims(
         self, plan: Plan, pod: Pod, node_name: str, more: list[Pod]

@@ -36,7 +36,7 @@ FORGET_SECONDS = 900.0
 
 
 class Waker:
-    """Without `patches` there is no scheduler to wake, and no room is held for a steered pod."""
+    """Without `patches` there is no scheduler to wake, and so no room is held for a pod."""
 
     def __init__(
         self,
@@ -134,6 +134,9 @@ class Waker:
             self._note_hopeless(member, last)
             return
         try:
+            if self._patches is None and member.unit.gang and self._would_start(member):
+                last.due = math.inf
+                return
             choice = self._gangs.choose(member, member.pod, self._reachable_nodes(last))
         except PluginError:
             last.due = clock.now() + RETRY_SECONDS
@@ -146,6 +149,12 @@ class Waker:
             self._planner.cancel(plan, why, cool_down=True)
         else:
             self._note_hopeless(member, last)
+
+    def _would_start(self, member: Member) -> bool:
+        return not (
+            self._gangs.cached_refusal(member)
+            or isinstance(self._gangs.preview(member.pod), Reject)
+        )
 
     def _note_hopeless(self, member: Member, last: LastRejection) -> None:
         """The pod fits on none of the nodes that it can be brought to."""
