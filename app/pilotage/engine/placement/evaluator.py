@@ -128,9 +128,9 @@ class Evaluator:
         """The first of the best. Call it inside a `view`."""
         return feasible[int(self._profiles.of(pod).score(pod, feasible).total.argmax())]
 
-    def depends_on_other_nodes(self, pod: Pod, verdicts: Verdicts) -> bool:
+    def depends_on_other_nodes(self, pod: Pod, nodes: Nodes) -> bool:
         """Whether a rejection may end when pods leave other nodes than the rejected one."""
-        plugins = self._profiles.of(pod).plugins
+        plugins, verdicts = self._profiles.of(pod).plugins, self.filter(pod, nodes, exhaustive=True)
         reasons = (plugins.get(name) for name, each in verdicts.found if not each.unresolvable)
         return any(plugin and plugin.recheck != "node" for plugin in reasons)
 

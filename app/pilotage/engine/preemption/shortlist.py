@@ -17,10 +17,8 @@ class Shortlist:
     """Each node is looked at once, and again only when it is the best or has become cheaper."""
 
     def __init__(self, evaluator: Evaluator, search: Search, pod: Pod, nodes: Nodes) -> None:
-        self._search = search
-        verdicts = evaluator.filter(pod, nodes, exhaustive=search.evicting)
-        self._nodes = nodes.where(~verdicts.unresolvable)
-        self._look_further = search.evicting and evaluator.depends_on_other_nodes(pod, verdicts)
+        self._evaluator, self._search = evaluator, search
+        self._nodes = nodes.where(~evaluator.filter(pod, nodes).unresolvable)
         self._hopeful = {node.name: node for node in search.rule.promising(pod, self._nodes)}
         self._unseen = deque(self._hopeful.values())
         self._options: dict[str, Option] = {}
@@ -29,7 +27,8 @@ class Shortlist:
     def cheapest(self, pod: Pod) -> Option | None:
         """Victims on the pod's own node win a tie with those on others."""
         best = self._cheapest_node(pod)
-        if self._look_further and self._nodes and not (best and self._search.spent > 1):
+        may_look = self._search.evicting and not (best and self._search.spent > 1)
+        if may_look and self._evaluator.depends_on_other_nodes(pod, self._nodes):
             remote = self._search.on_any_node(pod, self._nodes)
             if remote and (best is None or remote.cost < best.cost):
                 return remote
