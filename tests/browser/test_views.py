@@ -110,7 +110,7 @@ def test_decisions_arrive_with_their_scores_as_stacked_bars(page, serve):
     expect(page.locator(".rows .badge")).to_have_text(outcomes)
     expect(row(page, "preempted")).to_contain_text("evicts ml/")
 
-    scores = server.logs("prioritize")[0]["scores"]
+    scores = server.wait_logs("prioritize")[0]["scores"]
     scores = [score for score in scores.values() if score]
     drawn = widths(page.locator(".scores .chosen .stack span"))
     assert [each / sum(drawn) for each in drawn] == pytest.approx(

@@ -117,7 +117,7 @@ def test_a_gang_that_times_out_lets_go_and_cools_down(plane, stack, mode):
     held(server, 1)
     plane.create(pod("lone", gpu=2))
     assert plane.wait_bound(1) == {"lone": "a"}
-    assert "only 1 of 2 members arrived in time" in server.process.output()
+    wait_for(lambda: "only 1 of 2 members arrived in time" in server.process.output())
     settled(server)
 
 

@@ -131,7 +131,7 @@ def test_an_unreadable_object_stops_nothing_else(plane, proxy, watching):
     plane.create(node("watched", cpu=777), node("b"))
     wait_for(lambda: fitting(server, "listed", "watched", "a", "b") == ["a", "b"])
     assert server.metric("unreadable_objects", kind="Node") == 2
-    assert "Node watched: status." in server.logs("unreadable object")[1]["error"]
+    assert "Node watched: status." in server.wait_logs("unreadable object", 2)[1]["error"]
     plane.delete(node("listed"))
     plane.patch(node("watched"), {"status": node("watched")["status"]}, "status")
     wait_for(lambda: fitting(server, "watched") == ["watched"])

@@ -9,7 +9,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import binaries
-from tests.support.processes import Process, free_port, isolated_env
+from tests.support.processes import Process, free_port, isolated_env, wait_for
 
 PILOTAGE = Path(sys.executable).with_name("pilotage")
 
@@ -94,6 +94,11 @@ class Server:
             json.loads(line) for line in self.process.output().splitlines() if line.endswith("}")
         )
         return [line for line in lines if event in (None, line["event"])]
+
+    def wait_logs(self, event, count=1):
+        """The log is written a moment after the reply."""
+        wait_for(lambda: len(self.logs(event)) >= count, f"{count} of {event!r} in the log")
+        return self.logs(event)
 
     def scheduler_config(self, url=None):
         flags = "--config", self.config, "--url", url or self.url, "-o", "json"

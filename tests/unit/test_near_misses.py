@@ -93,6 +93,7 @@ def test_check_and_serve_warn_and_go_on(tmp_path, serve):
     )
     server = serve("--demo", config=policy(enabled=["Mine"], load=["mine.py"]))
     warning = "Mine.prefilter is ignored. Did you mean 'pre_filter'?"
+    server.wait_logs("listening")
     assert [each["problem"] for each in server.logs() if each["level"] == "warning"] == [warning]
     result = pilotage("check", "--config", server.config, folder=tmp_path)
     assert result.returncode == 0

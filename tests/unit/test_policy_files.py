@@ -103,7 +103,7 @@ def test_the_commands_that_run_a_policy_warn_of_an_empty_one(tmp_path, serve):
     (path := tmp_path / "policy.yaml").touch()
     assert b"is empty" in pilotage("check", "--config", path, folder=tmp_path).stdout
     assert b"is empty" in pilotage("scheduler-config", "--config", path, folder=tmp_path).stderr
-    (line,) = serve("--demo", "--config", path).logs("check the policy")
+    (line,) = serve("--demo", "--config", path).wait_logs("check the policy")
     assert (line["level"], "is empty" in line["problem"]) == ("warning", True)
 
 

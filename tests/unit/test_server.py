@@ -74,9 +74,8 @@ def test_bind_happens_in_memory_and_checks_what_it_is_told(serve):
     assert server.post("bind", binding) == server.post("bind", binding) == {"Error": ""}
     assert "already bound to cpu-a1" in server.post("bind", binding | {"Node": "cpu-b1"})["Error"]
     assert server.http.get("/explain/shop/web-3").json()["notes"] == ["it is on cpu-a1 now"]
-    assert [each["outcome"] for each in server.logs("bind")] == ["error"] * 3 + ["bound"] * 2 + [
-        "error"
-    ]
+    outcomes = [each["outcome"] for each in server.wait_logs("bind", 6)]
+    assert outcomes == ["error"] * 3 + ["bound"] * 2 + ["error"]
 
 
 def test_keys_match_in_any_letter_case(server):
@@ -101,6 +100,7 @@ def test_thousands_of_whole_nodes_are_judged_from_the_request(serve):
         reply = server.post("filter", {"Pod": pod("web", cpu=2), "Nodes": {"items": nodes}})
         assert reply["Nodes"]["items"] == [nodes[2500]]
         assert "status.capacity.cpu: 'lots'" in reply["FailedAndUnresolvableNodes"]["odd"]
+    server.wait_logs("filter", 2)
     assert server.process.output().count("nodeCacheCapable") == 1
     assert server.http.get("/readyz").json()["nodes"] == 6
     assert server.post("bind", {"PodName": "web", "PodNamespace": "default", "Node": "n2500"}) == {
@@ -153,7 +153,7 @@ def test_one_unreadable_object_in_a_snapshot_does_not_stop_the_server(serve, tmp
     assert server.post("filter", {"Pod": pod("web"), "NodeNames": ["a", "odd"]})["NodeNames"] == [
         "a"
     ]
-    assert "Node odd" in server.logs("unreadable object")[0]["error"]
+    assert "Node odd" in server.wait_logs("unreadable object")[0]["error"]
 
 
 @pytest.mark.parametrize(

@@ -3,23 +3,25 @@
 import logging
 import sys
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TextIO, cast
 
 import orjson
 import structlog
 from structlog.typing import EventDict
 
 from pilotage.cli.terminal import printable
+from pilotage.server.log_writer import LogWriter
 
 
-def configure_logs(level: str, style: str) -> None:
+def configure_logs(level: str, style: str, writer: LogWriter | None = None) -> None:
+    """Without a `writer`, each line is written before the call that logs it returns."""
     structlog.configure(
         processors=[
             structlog.processors.format_exc_info,
             _as_json if style == "json" else _as_text,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        logger_factory=lambda *_: structlog.WriteLogger(cast(TextIO, writer or sys.stderr)),
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)

@@ -23,6 +23,7 @@ from pilotage.kube.lease import Lease
 from pilotage.model import BadInput
 from pilotage.offline.memory import MemoryApi
 from pilotage.server import signals
+from pilotage.server.log_writer import log_writer
 from pilotage.server.tls import ReloadingContext
 
 
@@ -32,6 +33,7 @@ class LogLevel(StrEnum):
     ERROR = "error"
 
 
+@log_writer.running()
 @signals.ending_with_a_log_line()
 def serve(
     kubeconfig: options.Kubeconfig = None,
@@ -99,7 +101,8 @@ def serve(
     from pilotage.server.recorder import Recording  # noqa: PLC0415
     from pilotage.server.service import Service  # noqa: PLC0415
 
-    configure_logs(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
+    on_terminal = sys.stderr and sys.stderr.isatty()
+    configure_logs(log_level, log_format or ("text" if on_terminal else "json"), log_writer)
     source = Source(kubeconfig, context, snapshot, demo)
     policy = source.policy(config)
     log_warnings(policy)

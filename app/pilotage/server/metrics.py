@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from pilotage.engine.shadow import ShadowEngine
+from pilotage.server.log_writer import log_writer
 from pilotage.server.service import Service
 
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
@@ -57,7 +58,8 @@ class _Records(Collector):
         self._service, self._engine = service, service.engine
 
     def collect(self) -> Iterable[Metric]:
-        return [*self._cache(), *self._decisions(), *self._plugins()]
+        dropped = total("log_lines_dropped", "Lines that the log did not take.", log_writer.dropped)
+        return [*self._cache(), *self._decisions(), *self._plugins(), dropped]
 
     def _cache(self) -> Iterator[Metric]:
         service, cluster = self._service, self._engine.cluster
