@@ -1,7 +1,9 @@
 """`pilotage serve` goes on answering when what is around it breaks."""
 
 import signal
+import socket
 import subprocess
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
@@ -25,7 +27,12 @@ class Served:
             env=isolated_env(folder),
         )
         self.port = port
-        self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=30, trust_env=False)
+        self.http = httpx.Client(
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"Connection": "close"},
+            timeout=30,
+            trust_env=False,
+        )
 
     def ready(self):
         assert self.child.poll() is None
@@ -93,3 +100,29 @@ def test_the_last_lines_are_written_at_the_exit(start):
     lines = server.child.stderr.readlines()
     assert sum(POD["metadata"]["name"].encode() in line for line in lines) == 20
     assert b"shutting down" in lines[-1]
+
+
+@contextmanager
+def idle_connections(port, count):
+    with ExitStack() as stack:
+        for _ in range(count):
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        yield
+
+
+def test_a_crowd_on_the_probe_port_locks_out_neither_calls_nor_probes(start):
+    server = start('ulimit -n 64; exec "$@"')
+    with idle_connections(server.probe_port, 300):
+        probe = httpx.get(f"http://127.0.0.1:{server.probe_port}/healthz", trust_env=False)
+        assert probe.is_success
+        server.filter()
+    assert server.terminate() == 0
+    assert b"file descriptors" not in server.child.stderr.read()
+
+
+def test_running_out_of_file_descriptors_is_logged_and_passes(start, tmp_path):
+    server, log = start('ulimit -n 64; exec "$@" 2>log'), tmp_path / "log"
+    with idle_connections(server.port, 100):
+        wait_for(lambda: "out of file descriptors" in log.read_text())
+    wait_for(lambda: "file descriptors are free again" in log.read_text())
+    server.filter()

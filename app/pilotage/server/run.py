@@ -15,13 +15,15 @@ from starlette.types import ASGIApp
 
 from pilotage.server import signals
 from pilotage.server.app import create_app
+from pilotage.server.connections import DescriptorCheck, ProbeProtocol, TimedProtocol, TimedServer
 from pilotage.server.guard import BrowserGuard, ProbesOnly
-from pilotage.server.protocol import JoiningProtocol
 from pilotage.server.recorder import Recorder, Recording
 from pilotage.server.service import Service
 
 # Above the 90 s after which Go drops an idle connection, so that we never close one that it uses.
 KEEP_ALIVE_SECONDS = 120
+# Probes and scrapes are GETs, which Go sends again if their idle connection was closed.
+PROBE_KEEP_ALIVE_SECONDS = 10
 SHUTDOWN_SECONDS = 20
 
 log = structlog.get_logger()
@@ -37,11 +39,16 @@ class Sockets:
     names: Collection[str] = ()
 
 
-class _Server(uvicorn.Server):
+class _Server(TimedServer):
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
         self._service = service
         self._signal: str | None = None
+        self._descriptors = DescriptorCheck()
+
+    def each_second(self) -> None:
+        super().each_second()
+        self._descriptors.run(len(self.server_state.connections))
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -62,7 +69,7 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-class _SideServer(uvicorn.Server):
+class _SideServer(TimedServer):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
@@ -79,10 +86,13 @@ def listen(host: str, port: int) -> socket.socket:
 async def serve(service: Service, sockets: Sockets, recording: Recording | None = None) -> None:
     app: ASGIApp = create_app(service)
     app = BrowserGuard(Recorder(app, recording) if recording else app, sockets.names)
+    tls = sockets.tls and (lambda *_: sockets.tls)
     main = _Server(
-        _config(app, ssl_context_factory=sockets.tls and (lambda *_: sockets.tls)), service
+        _config(app, TimedProtocol, KEEP_ALIVE_SECONDS, ssl_context_factory=tls), service
     )
-    side = _SideServer(_config(ProbesOnly(app), lifespan="off"))
+    side = _SideServer(
+        _config(ProbesOnly(app), ProbeProtocol, PROBE_KEEP_ALIVE_SECONDS, lifespan="off")
+    )
     log.info(
         "listening",
         url=_url("https" if sockets.tls else "http", sockets.main),
@@ -97,17 +107,17 @@ async def serve(service: Service, sockets: Sockets, recording: Recording | None 
             await probing
 
 
-def _config(app: ASGIApp, **more: Any) -> uvicorn.Config:
+def _config(app: ASGIApp, http: type[TimedProtocol], timeout: int, **more: Any) -> uvicorn.Config:
     return uvicorn.Config(
         app,
-        http=JoiningProtocol,
+        http=http,
         log_config=None,
         access_log=False,
         server_header=False,
         date_header=False,
         proxy_headers=False,
         ws="none",
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=timeout,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         **more,
     )
