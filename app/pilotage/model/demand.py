@@ -62,7 +62,8 @@ def parse_demand(spec: Fields, status: Fields) -> Demand:
             part = Part(requests_of(resources), lasting)
             asked.append(part)
             limits.append(part._replace(amounts=resources.milli_map("limits")))
-            state = running.get(container.text("name")) if lasting else None
+            # A status is read once, however many containers have its name.
+            state = running.pop(container.text("name"), None) if lasting else None
             held.append(_resized(part, state, infeasible) if state else part)
 
     overhead = spec.milli_map("overhead")
@@ -110,10 +111,13 @@ def _peak(parts: Iterable[Part]) -> Milli:
     lasting: Milli = {}
     peak: Milli = {}
     for part in parts:
-        if part.lasting:
-            lasting = _sum(lasting, part.amounts)
-        else:
-            peak = _max(peak, _sum(lasting, part.amounts))
+        # Only the part's own resources are looked at. `lasting` never shrinks, so it has the rest.
+        for name, amount in part.amounts.items():
+            in_use = lasting.get(name, 0) + amount
+            if part.lasting:
+                lasting[name] = in_use
+            else:
+                peak[name] = max(peak.get(name, 0), in_use)
     return _max(lasting, peak)
 
 
