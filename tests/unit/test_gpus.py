@@ -214,7 +214,7 @@ def test_devices_show_their_shares():
 
 
 def test_churn_never_overcommits_and_never_refuses_what_fits(monkeypatch):
-    monkeypatch.setattr(fleet, "MAX_BANKS", 20)
+    monkeypatch.setattr(fleet, "MAX_STATES", 20)
     dice, world = random.Random(1), sharing(*(hami_node(f"n{i}", 2, slots=99) for i in range(3)))
     running = []
     for number in range(300):

@@ -5,6 +5,7 @@ ever at the end.
 """
 
 import os
+import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -28,11 +29,15 @@ class LogWriter:
         self._counting = RLock()
         self._encoding = "utf-8"
         self._mid_line = False
+        # A plain file waits for no reader, so it gets each line at once, and a kill loses none.
+        self._file: int | None = None
 
     def write(self, line: str) -> None:
         data = line.encode(self._encoding, "backslashreplace")
         with self._counting:
-            if self._waiting_bytes + len(data) > MAX_WAITING_BYTES:
+            if self._file is not None:
+                self.dropped += self._send(self._file, data).count(b"\n")
+            elif self._waiting_bytes + len(data) > MAX_WAITING_BYTES:
                 self.dropped += 1
             else:
                 self._waiting_bytes += len(data)
@@ -51,6 +56,7 @@ class LogWriter:
         descriptor = 2
         if sys.stderr:
             descriptor, self._encoding = sys.stderr.fileno(), sys.stderr.encoding
+        self._file = descriptor if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
         thread = Thread(target=self._drain, args=[descriptor], name="log", daemon=True)
         thread.start()
         try:
