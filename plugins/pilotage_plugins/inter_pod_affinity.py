@@ -64,7 +64,7 @@ class InterPodAffinity(Plugin):
     normalized = True
 
     def __init__(self) -> None:
-        self._held = self.cluster.tally(_terms, _shelves)
+        self._held = self.cluster.tally(_terms, _shelves, absent_nodes=False)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
         near, apart, _ = pod.spec.pod_affinity

@@ -165,7 +165,7 @@ class PodTopologySpread(Plugin):
 
     def _labelled(self, constraints: Constraints) -> Mask:
         keys = (Requirement(each.topology_key, "Exists") for each in constraints)
-        return self.cluster.matching(Selector(tuple(keys)))
+        return self.cluster.matching(Selector(tuple(keys))) & self.cluster.present
 
     def _included(self, pod: Pod, constraint: SpreadConstraint, labelled: Mask) -> Mask:
         """The nodes whose pods count."""

@@ -92,7 +92,7 @@ class PoolQuota(Plugin):
             held, asked = self._held(limit), limit.asked_by(pod)
             if held + asked > limit.most:
                 yield Rejection(
-                    nodes.pick(self.cluster.matching(limit.pool)),
+                    nodes.pick(self.cluster.pool(limit.pool)),
                     f"node(s) would exceed quota {limit.quota} for {limit.resource}",
                     detail=partial(_detail, limit, held, asked),
                     unresolvable=asked > limit.most,
@@ -111,7 +111,7 @@ class PoolQuota(Plugin):
     def findings(self) -> Iterator[Finding]:
         for quota in self.args.quotas:
             own = (limit for limit in self._limits if limit.quota == quota.name)
-            if not self.cluster.matching(quota.nodes).any():
+            if not self.cluster.matching(quota.nodes).any(where=self.cluster.present):
                 yield Finding(
                     f"Quota {quota.name} covers no node",
                     advice=f"Check its nodeSelector: {quota.nodes}.",
@@ -135,7 +135,7 @@ class PoolQuota(Plugin):
 
     def _held(self, limit: Limit) -> int:
         column = self._tally.column((limit.quota, limit.resource))
-        return int(column.sum(where=self.cluster.matching(limit.pool)))
+        return int(column.sum(where=self.cluster.pool(limit.pool)))
 
     def _standing(self, limit: Limit) -> str:
         held, most = limit.shown(self._held(limit)), limit.shown(limit.most)

@@ -82,7 +82,7 @@ class ReplicaShare(Plugin):
     def filter_nodes(self, _pod: Pod, nodes: Nodes, full: list[Standing]) -> Iterator[Rejection]:
         for standing in full:
             yield Rejection(
-                nodes.pick(self.cluster.matching(standing.rule.nodes)),
+                nodes.pick(self.cluster.pool(standing.rule.nodes)),
                 f"node(s) would exceed the workload's share of {standing.rule.name}",
                 detail=partial(_detail, standing),
                 # Only the pod's own siblings could make room.
@@ -96,7 +96,7 @@ class ReplicaShare(Plugin):
 
     def gauges(self) -> dict[str, int]:
         placed = dict.fromkeys(self._rules, 0)
-        covered = {name: self.cluster.matching(rule.nodes) for name, rule in self._rules.items()}
+        covered = {name: self.cluster.pool(rule.nodes) for name, rule in self._rules.items()}
         for key in self._tally.keys:
             mask = covered[key[0]]
             placed[key[0]] += sum(n for row, n in self._tally.rows(key).items() if mask[row])
@@ -133,7 +133,7 @@ class ReplicaShare(Plugin):
         ]
 
     def _standing(self, rule: Rule, workload: Workload) -> Standing:
-        covered = self.cluster.matching(rule.nodes)
+        covered = self.cluster.pool(rule.nodes)
         keys = ((rule.name, controller) for controller in workload.controllers)
         counts = (
             self._tally.column(key).sum(where=covered) for key in keys if key in self._tally.keys

@@ -42,7 +42,7 @@ class VolumeRestrictions(Plugin):
 
     def __init__(self) -> None:
         self._disks = self.cluster.tally(_disks, shelves=lambda disk: [disk.identity])
-        self._claims = self.cluster.tally(_claims)
+        self._claims = self.cluster.tally(_claims, absent_nodes=False)
 
     def pre_filter(self, pod: Pod) -> list[str] | Reject | Skip:
         """The pod's ReadWriteOncePod claims that another pod is using."""

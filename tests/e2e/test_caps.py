@@ -43,6 +43,37 @@ def test_a_quota_holds_under_a_burst_and_lets_pods_in_as_room_returns(plane, sta
     assert gauge(server, "a100:nvidia.com/gpu:held") == 5
 
 
+def test_a_quota_holds_while_a_node_is_registered_again(plane, stack, mode):
+    plane.create(ML, node("old", gpu=4, labels=A100))
+    server = stack(mode, ["PoolQuota"], quota(4))
+    plane.create(pod("first", namespace="ml", gpu=4))
+    plane.wait_bound(1)
+
+    def still_refuses(name):
+        plane.create(pod(name, namespace="ml", gpu=4))
+        plane.wait_message("would exceed quota a100", name)
+        assert plane.bound() == {"first": "old"}
+
+    def change_nodes(*made):
+        """Pilotage has seen all that came before, once it binds a pod to the last of these."""
+        [*_, last] = (each["metadata"]["name"] for each in plane.create(*made))
+        [probe] = plane.create(pod("probe", nodeSelector={"kubernetes.io/hostname": last}))
+        plane.wait_bound(1, "probe")
+        plane.delete(probe)
+
+    plane.delete(node("old"))
+    change_nodes(node("other", gpu=8, labels=A100))
+    still_refuses("while-missing")
+    server.restart()
+    still_refuses("after-a-restart")
+    change_nodes(node("old", gpu=4))
+    still_refuses("while-unlabelled")
+    server.restart()
+    still_refuses("after-another-restart")
+    plane.delete(pod("first", namespace="ml"))
+    plane.wait_bound(1)
+
+
 def test_evictor_makes_room_within_a_quota(plane, stack, mode):
     plane.create(ML, priority_class("high", 1000), node("gpu", gpu=8, labels=A100))
     plane.create(pod("low", namespace="ml", gpu=2, node="gpu"), pod("other", gpu=2, node="gpu"))

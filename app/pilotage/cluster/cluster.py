@@ -90,10 +90,13 @@ class Cluster(ClusterView):
         return Nodes(self._columns, np.array([node.row], np.int64))
 
     def add_counter(self, count: PodCounter) -> None:
-        self._add_counter(count)
+        self._add_counter(count, absent_nodes=True)
 
     def sweep(self) -> None:
         """Drop the indexes that nobody has asked for since the last sweep."""
+        for name in list(self._layout.absent):
+            self._layout.forget_if_empty(name)
+        self._returns.expire()
         for cache in self._caches():
             cache.sweep()
         self._columns.allocatable.sweep()
@@ -106,8 +109,12 @@ class Cluster(ClusterView):
         self.objects(kind).set(key, new)
         if isinstance(new, Pod) and new.node_name and not new.finished:
             self.place(new)
+            self._returns.note_pod(new)
         elif isinstance(old, Pod) and old.node_name:
             self.lift(old.uid)
+            self._layout.forget_if_empty(old.node_name)
+        elif isinstance(new, Node) and old is None:
+            self._returns.register(new)
         elif kind is NODE:
             self.set_node(key, new if isinstance(new, Node) else None)
         for observer in self.observers:

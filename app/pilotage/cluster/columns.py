@@ -38,33 +38,40 @@ class ResourceTable(dict[str, Ints]):
 
 
 class Columns:
-    """Every column is `size` long. Rows that hold no node are zero, and are used again."""
+    """Every column is `size` long. Rows that hold no node are zero, and are used again.
+
+    A row is `occupied` by a node that is `present`, or by an absent one that still has pods.
+    """
 
     def __init__(self) -> None:
         self.size = 0
         self.infos: list[NodeInfo | None] = []
         self.present: Mask = np.zeros(0, np.bool_)
+        self.occupied: Mask = np.zeros(0, np.bool_)
+        self.known: Mask = np.zeros(0, np.bool_)
         self.allocatable = ResourceTable()
         self.requested = ResourceTable()
         self._vacant: list[int] = []
 
-    def add_node(self, node: Node) -> NodeInfo:
+    def add_row(self, node: Node) -> NodeInfo:
         if not self._vacant:
             self._grow()
         info = NodeInfo(node, heapq.heappop(self._vacant))
         self.infos[info.row] = info
-        self.present[info.row] = True
-        self._offer(info.row, {}, node.allocatable)
+        self.occupied[info.row] = True
         return info
 
-    def change_node(self, info: NodeInfo, node: Node) -> None:
-        self._offer(info.row, info.allocatable, node.allocatable)
-        info.describe(node)
+    def set_node(self, info: NodeInfo, node: Node | None) -> None:
+        """With `None`, the row stays taken but offers nothing."""
+        self._offer(info.row, info.allocatable, node.allocatable if node else {})
+        self.present[info.row] = info.present = node is not None
+        if node:
+            info.describe(node)
+            self.known[info.row] = info.known = True
 
-    def remove_node(self, info: NodeInfo) -> None:
-        self._offer(info.row, info.allocatable, {})
+    def remove_row(self, info: NodeInfo) -> None:
         self.infos[info.row] = None
-        self.present[info.row] = False
+        self.occupied[info.row] = self.known[info.row] = False
         heapq.heappush(self._vacant, info.row)
 
     def count(self, pod: Pod, info: NodeInfo, sign: int) -> None:
@@ -94,6 +101,8 @@ class Columns:
         self._vacant = list(range(self.size, size))
         self.infos += [None] * (size - self.size)
         self.present = np.pad(self.present, (0, size - self.size))
+        self.occupied = np.pad(self.occupied, (0, size - self.size))
+        self.known = np.pad(self.known, (0, size - self.size))
         self.allocatable.grow(size)
         self.requested.grow(size)
         self.size = size

@@ -1,13 +1,14 @@
 """Which pods are on which nodes, and the trials that change that for a moment."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from types import TracebackType
 
 from pilotage.cluster.columns import Columns
-from pilotage.cluster.node_info import NodeInfo
-from pilotage.model import Node, Pod
+from pilotage.cluster.node_info import NodeInfo, Remembered
+from pilotage.model import NODE, Node, Pod
 
 # Told of every pod that comes to a node (sign 1) or leaves it (sign -1), in trials too.
 PodCounter = Callable[[Pod, NodeInfo, int], None]
@@ -16,21 +17,25 @@ RowWatcher = Callable[[int, Node | None], None]
 
 
 class Layout:
-    """`sums` count only what `_count_alike` compares. `counters` may read anything of a pod."""
+    """`sums` count only what `_count_alike` compares. The others may read anything of a pod.
+
+    Pods may run on a node that has no Node object, which is then `absent`. `sums` and `counters`
+    leave those pods out, as kube-scheduler does. `limits` go on counting them.
+    """
 
     def __init__(self, columns: Columns, on_row: RowWatcher) -> None:
         self.nodes: dict[str, NodeInfo] = {}
+        self.absent: dict[str, NodeInfo] = {}
         self.row_of: dict[str, int] = {}
         self.membership_version = 0
         self.placed: dict[str, Pod] = {}
         self.sums: list[PodCounter] = [columns.count]
         self.counters: list[PodCounter] = []
+        self.limits: list[PodCounter] = []
         self.undo: list[Callable[[], object]] | None = None
         self._columns = columns
         self._on_row = on_row
         self._generations = itertools.count(1)
-        # The pod and node watches run apart, so a pod may be here before its node, or after.
-        self._unhoused: dict[str, dict[str, Pod]] = {}
 
     def place(self, pod: Pod) -> None:
         """Put a pod on the node that it names, in place of any earlier form of it."""
@@ -40,11 +45,9 @@ class Layout:
             return
         if earlier:
             self.lift(pod.uid)
-        self.placed[pod.uid] = pod
-        if info:
-            self._enter(pod, info)
-        else:
-            self._unhoused.setdefault(pod.node_name, {})[pod.uid] = pod
+        info = info or self.absent.get(pod.node_name) or self._add_unknown(pod.node_name)
+        self.placed[pod.uid] = info.by_uid[pod.uid] = pod
+        self._count(pod, info, 1)
         if self.undo is not None:
             self.undo.append(partial(self.lift, pod.uid))
 
@@ -52,12 +55,9 @@ class Layout:
         """Take a pod off its node, if it is on one."""
         if (pod := self.placed.pop(uid, None)) is None:
             return
-        if info := self.nodes.get(pod.node_name):
-            self._leave(pod, info)
-        else:
-            del self._unhoused[pod.node_name][uid]
-            if not self._unhoused[pod.node_name]:
-                del self._unhoused[pod.node_name]
+        info = self.nodes.get(pod.node_name) or self.absent[pod.node_name]
+        del info.by_uid[uid]
+        self._count(pod, info, -1)
         if self.undo is not None:
             self.undo.append(partial(self.place, pod))
 
@@ -65,54 +65,77 @@ class Layout:
         info = self.nodes.get(name)
         if self.undo is not None:
             self.undo.append(partial(self.set_node, name, info.node if info else None))
-        if info and node:
-            self._columns.change_node(info, node)
-            info.generation = next(self._generations)
-            self._on_row(info.row, node)
+        if info and node and node.labels == info.labels:
+            self._describe(info, node)
         elif node:
-            self._add_node(node)
+            info = info or self.absent.pop(name, None) or self._columns.add_row(node)
+            with self._recounting(info):
+                self._describe(info, node)
         elif info:
-            self._remove_node(info)
+            with self._recounting(info):
+                self._describe(info, None)
+            self.forget_if_empty(name)
 
-    def _add_node(self, node: Node) -> None:
-        info = self.nodes[node.name] = self._columns.add_node(node)
-        info.generation = next(self._generations)
-        self.row_of[node.name] = info.row
-        self.membership_version += 1
-        self._on_row(info.row, node)
-        for pod in self._unhoused.pop(node.name, {}).values():
-            self._enter(pod, info)
+    def remember_labels(self, info: NodeInfo, labels: Mapping[str, str]) -> None:
+        """Have limits see these labels too, wherever the node lacks their key."""
+        with self._recounting(info):
+            info.counted = Remembered(info, labels) if labels else info
 
-    def _remove_node(self, info: NodeInfo) -> None:
-        for pod in list(info.pods):
-            self._leave(pod, info)
-            self._unhoused.setdefault(info.name, {})[pod.uid] = pod
-        del self.nodes[info.name], self.row_of[info.name]
-        self.membership_version += 1
-        self._columns.remove_node(info)
+    def forget_if_empty(self, name: str) -> None:
+        """`lift` leaves this to its caller, since the pod may be about to be put back."""
+        if (info := self.absent.get(name)) and not info.pods:
+            del self.absent[name]
+            self._columns.remove_row(info)
+            self._on_row(info.row, None)
+
+    def _add_unknown(self, name: str) -> NodeInfo:
+        info = self.absent[name] = self._columns.add_row(NODE.parse({"metadata": {"name": name}}))
         self._on_row(info.row, None)
+        return info
 
-    def _enter(self, pod: Pod, info: NodeInfo) -> None:
-        info.by_uid[pod.uid] = pod
+    def _describe(self, info: NodeInfo, node: Node | None) -> None:
+        self.membership_version += info.present != (node is not None)
+        self._columns.set_node(info, node)
+        if node:
+            self.nodes[info.name], self.row_of[info.name] = info, info.row
+        else:
+            self.absent[info.name] = self.nodes.pop(info.name)
+            del self.row_of[info.name]
+        if isinstance(info.counted, Remembered):
+            info.counted = Remembered(info, info.counted.earlier)
         info.generation = next(self._generations)
-        for count in self.sums + self.counters:
-            count(pod, info, 1)
+        self._on_row(info.row, info.node)
 
-    def _leave(self, pod: Pod, info: NodeInfo) -> None:
-        del info.by_uid[pod.uid]
+    @contextmanager
+    def _recounting(self, info: NodeInfo) -> Iterator[None]:
+        """So that each pod is taken off the node as the node was when the pod was counted."""
+        pods = list(info.pods)
+        for pod in pods:
+            del info.by_uid[pod.uid]
+            self._count(pod, info, -1)
+        yield
+        for pod in pods:
+            info.by_uid[pod.uid] = pod
+            self._count(pod, info, 1)
+
+    def _count(self, pod: Pod, info: NodeInfo, sign: int) -> None:
         info.generation = next(self._generations)
-        for count in self.sums + self.counters:
-            count(pod, info, -1)
+        if info.present:
+            for count in self.sums + self.counters:
+                count(pod, info, sign)
+        for count in self.limits:
+            count(pod, info.counted, sign)
 
     def _exchange(self, old: Pod, new: Pod, info: NodeInfo) -> None:
         """Most events are of this kind: a claimed pod is seen bound, or its status moves on."""
+        counters = self.counters + self.limits
         del self.placed[old.uid], info.by_uid[old.uid]
-        for count in self.counters:
-            count(old, info, -1)
+        for count in counters:
+            count(old, info.counted, -1)
         self.placed[new.uid] = info.by_uid[new.uid] = new
         info.generation = next(self._generations)
-        for count in self.counters:
-            count(new, info, 1)
+        for count in counters:
+            count(new, info.counted, 1)
         if self.undo is not None:
             self.undo.append(partial(self.place, old))
 

@@ -1,6 +1,7 @@
 """A node together with the pods on it."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from pilotage.model import Node, Pod, Taint
 
@@ -10,11 +11,14 @@ class NodeInfo:
 
     `requested` adds up what they hold, and counts them under `pods`. `row` is the node's place
     in every column. `generation` changes whenever the node or its pods do.
+
+    A node whose Node object is missing is not `present`, and is as it was last seen. If it never
+    was, it is not `known`, and has only a name. `counted` is the node as limits see it.
     """
 
     __slots__ = (
         *("allocatable", "annotations", "by_uid", "generation", "labels", "name", "node"),
-        *("pods", "requested", "row", "taints"),
+        *("counted", "known", "pods", "present", "requested", "row", "taints"),
     )
     node: Node
     labels: Mapping[str, str]
@@ -26,6 +30,8 @@ class NodeInfo:
         self.name = node.name
         self.row = row
         self.generation = 0
+        self.present = self.known = False
+        self.counted: NodeInfo = self
         self.by_uid: dict[str, Pod] = {}
         self.pods: Collection[Pod] = self.by_uid.values()
         self.requested: dict[str, int] = {}
@@ -43,3 +49,16 @@ class NodeInfo:
 
     def __repr__(self) -> str:
         return f"NodeInfo({self.name!r})"
+
+
+class Remembered(NodeInfo):
+    """A node, with the labels that it had before it was registered again and has not got back."""
+
+    __slots__ = ("_info", "earlier")
+
+    def __init__(self, info: NodeInfo, earlier: Mapping[str, str]) -> None:
+        self._info, self.earlier = info, earlier
+        self.labels = {**earlier, **info.labels}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._info, name)

@@ -11,9 +11,10 @@ from pilotage.cluster.census import Census, PodQuery
 from pilotage.cluster.columns import Columns
 from pilotage.cluster.groups import Groups, satisfying
 from pilotage.cluster.idle import IdleCache
-from pilotage.cluster.layout import Layout
+from pilotage.cluster.layout import Layout, PodCounter
 from pilotage.cluster.node_info import NodeInfo
 from pilotage.cluster.nodes import Nodes
+from pilotage.cluster.returns import Returns
 from pilotage.cluster.store import Store
 from pilotage.cluster.tally import Holdings, Shelves, Tally
 from pilotage.model import POD, Kind, Node, Object, Pod, Selector, Taint
@@ -38,9 +39,11 @@ class ClusterView:
     def __init__(self) -> None:
         self._columns = Columns()
         self._layout = Layout(self._columns, self._on_row)
+        self._returns = Returns(self._layout)
         self._census = Census(self._columns)
         self._layout.sums.append(self._census.count)
         self._groups: IdleCache[Hashable, Groups[Any]] = IdleCache(MAX_GROUPINGS)
+        self._labels: IdleCache[Hashable, Groups[Any]] = IdleCache(MAX_GROUPINGS)
         self._tallies: dict[Hashable, Tally[Any]] = {}
         self._stores: dict[Kind[Any], Store[Any]] = {}
         self._size = 0
@@ -58,21 +61,39 @@ class ClusterView:
     def all_nodes(self) -> Nodes:
         return Nodes(self._columns, np.flatnonzero(self._columns.present))
 
+    @property
+    def present(self) -> Mask:
+        """The column of the nodes that have a Node object."""
+        return self._columns.present
+
     def groups(self, name: Hashable, read: Callable[[Node], K | None]) -> Groups[K]:
         """The nodes grouped by what `read` returns. One name must always mean one function."""
         return self._groups.get(name, lambda: Groups(read, self.nodes.values(), self._size))
 
     def label(self, key: str) -> Groups[str]:
-        return self.groups(("label", key), lambda node: node.labels.get(key))
+        """The nodes grouped by a label. Absent ones keep the value that they last had."""
+
+        def build() -> Groups[str]:
+            infos = (*self.nodes.values(), *self._layout.absent.values())
+            return Groups(lambda node: node.labels.get(key), infos, self._size)
+
+        return self._labels.get(key, build)
 
     def taints(self) -> Groups[tuple[Taint, ...]]:
         return self.groups("taints", lambda node: node.taints or None)
 
     def matching(self, selector: Selector) -> Mask:
-        """The column of the nodes whose labels match."""
-        mask = self._columns.present.copy()
-        for requirement in selector.requirements:
-            mask &= satisfying(self.label(requirement.key), requirement)
+        """The column of the nodes whose labels match, and of the absent ones whose labels may."""
+        columns = self._columns
+        if not self._layout.absent:
+            return self._matching(selector, columns.present)
+        return self._matching(selector, columns.known) | (columns.occupied & ~columns.known)
+
+    def pool(self, selector: Selector) -> Mask:
+        """For limits: `matching`, and the nodes registered again that have yet to be labelled."""
+        mask = self.matching(selector)
+        if self._returns.by_name:
+            mask[list(self._returns.rows_in(selector))] = True
         return mask
 
     def matching_any(self, terms: Iterable[NodeTerm]) -> Mask:
@@ -80,7 +101,7 @@ class ClusterView:
         found = np.zeros(self._size, np.bool_)
         for term in terms:
             if not term.empty:
-                mask = self.matching(term.labels)
+                mask = self._matching(term.labels, self.present)
                 for requirement in term.names:
                     mask &= self.named(requirement.values) ^ (requirement.operator == "NotIn")
                 found |= mask
@@ -93,7 +114,7 @@ class ClusterView:
 
     def selected_by(self, pod: Pod) -> Mask:
         """The column of the nodes that the pod's node selector and required affinity allow."""
-        mask = self.matching(pod.spec.node_selector)
+        mask = self._matching(pod.spec.node_selector, self.present)
         terms: NodeTerms | None = pod.spec.node_affinity.required
         return mask if terms is None else mask & self.matching_any(terms)
 
@@ -107,12 +128,17 @@ class ClusterView:
         """The column of how many pods match on each node."""
         return self._census.column(query)
 
-    def tally(self, holdings: Holdings[K], shelves: Shelves[K] | None = None) -> Tally[K]:
-        """Start keeping sums of what pods hold. Call it once, when the plugin is made."""
+    def tally(
+        self, holdings: Holdings[K], shelves: Shelves[K] | None = None, *, absent_nodes: bool = True
+    ) -> Tally[K]:
+        """Start keeping sums of what pods hold. Call it once, when the plugin is made.
+
+        Without `absent_nodes`, pods whose Node is missing are left out, as kube-scheduler does.
+        """
         if (known := self._tallies.get(holdings)) is not None:
             return known
         tally = self._tallies[holdings] = Tally(self._columns, holdings, shelves)
-        self._add_counter(tally.count)
+        self._add_counter(tally.count, absent_nodes=absent_nodes)
         return tally
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:
@@ -129,11 +155,18 @@ class ClusterView:
         budgets = self.objects(BUDGET).having(_namespace_of, pod.namespace)
         return [budget for budget in budgets if budget.covers(pod)]
 
-    def _add_counter(self, count: Callable[[Pod, NodeInfo, int], None]) -> None:
-        self._layout.counters.append(count)
-        for node in self.nodes.values():
+    def _matching(self, selector: Selector, among: Mask) -> Mask:
+        mask = among.copy()
+        for requirement in selector.requirements:
+            mask &= satisfying(self.label(requirement.key), requirement)
+        return mask
+
+    def _add_counter(self, count: PodCounter, *, absent_nodes: bool) -> None:
+        layout = self._layout
+        (layout.limits if absent_nodes else layout.counters).append(count)
+        for node in (*self.nodes.values(), *(layout.absent.values() if absent_nodes else ())):
             for pod in node.pods:
-                count(pod, node, 1)
+                count(pod, node.counted, 1)
 
     def _on_row(self, row: int, node: Node | None) -> None:
         self.nodes_version += 1
@@ -141,14 +174,20 @@ class ClusterView:
             self._size = self._columns.size
             for cache in self._caches():
                 cache.clear()
-        for name, groups in list(self._groups.entries.items()):
+        self._regroup(self._labels, row, node)
+        self._regroup(self._groups, row, node if self._columns.present[row] else None)
+
+    def _regroup(
+        self, cache: IdleCache[Hashable, Groups[Any]], row: int, node: Node | None
+    ) -> None:
+        for name, groups in list(cache.entries.items()):
             try:
                 groups.update(row, node)
             except Exception:  # The plugin meets its own mistake when it next asks for the groups.
-                self._groups.drop(name)
+                cache.drop(name)
             if len(groups.values) > 2 * self._size:
-                self._groups.drop(name)
+                cache.drop(name)
 
     def _caches(self) -> list[IdleCache[Any, Any]]:
         tallies = (tally.cache for tally in self._tallies.values())
-        return [self._groups, self._census.counts, self._census.by_label, *tallies]
+        return [self._groups, self._labels, self._census.counts, self._census.by_label, *tallies]

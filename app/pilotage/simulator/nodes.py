@@ -120,7 +120,8 @@ class _Model:
         for key, value in self._node.labels.items():
             named = value in names and not key.endswith(("/zone", "/region"))
             likely = named or (key in topology and _NAMES_A_NODE.search(key))
-            if likely and self._cluster.matching(Selector.of({key: value})).sum() == 1:
+            alike = self._cluster.matching(Selector.of({key: value})) & self._cluster.present
+            if likely and alike.sum() == 1:
                 yield key
 
     def _labels(self, name: str) -> FrozenMap[str]:

@@ -7,7 +7,6 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from pilotage.framework import ClusterView, Ints, Node, NodeInfo, Pod
-from pilotage.model import Selector
 from pilotage_plugins.gpu.devices import Choice, Gpu, after
 from pilotage_plugins.gpu.inventory import Inventory, inventory_of
 from pilotage_plugins.gpu.needs import Need
@@ -62,7 +61,8 @@ class Fleet:
         return fleet
 
     def touch(self, node: NodeInfo) -> None:
-        self._touched[node.row] = node
+        if node.present:
+            self._touched[node.row] = node
 
     def inventory(self, node: NodeInfo) -> Inventory:
         self.sync()
@@ -106,7 +106,7 @@ class Fleet:
         return found
 
     def _find_changed_nodes(self) -> None:
-        self._version, present = self.cluster.nodes_version, self.cluster.matching(Selector())
+        self._version, present = self.cluster.nodes_version, self.cluster.present
         self.layout += len(present) != len(self.codes)
         self.codes = np.pad(self.codes, (0, len(present) - len(self.codes))) * present
         before, self._nodes, touched = self._nodes, {}, {}
