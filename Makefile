@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PORT ?= 8888
 
-.PHONY: run test unit e2e load bench soak lint format manifests lock
+.PHONY: run test unit e2e load bench soak churn lint format manifests lock
 
 run: .venv/.runtime ## Serve the demo cluster
 	$(BIN)/pilotage serve --demo --port $(PORT)
@@ -26,6 +26,9 @@ bench: .venv/.dev ## The benchmarks, on a quiet machine. Names and flags go in A
 
 soak: .venv/.dev ## Ten minutes of churn on a real control plane, watching the memory
 	$(BIN)/python -m loadtest.soak
+
+churn: .venv/.dev ## Seeded churn with real controllers, checked for faults. Seeds and flags go in ARGS.
+	$(BIN)/python -m tests.support.churn $(ARGS)
 
 manifests: .venv/.dev ## Write the manifests that are made from the chart or from a policy
 	$(BIN)/python -m tests.support.chart

@@ -40,10 +40,10 @@ def start_controllers(plane, controllers=CONTROLLERS):
 
 
 @contextmanager
-def managed_plane(folder, controllers=CONTROLLERS):
+def managed_plane(folder, controllers=CONTROLLERS, **kubelet_options):
     """A control plane with its controllers but no scheduler, and its kubelet."""
     with ExitStack() as stack:
         plane = ControlPlane(folder)
         stack.callback(plane.stop)
         stack.callback(start_controllers(plane, controllers).stop)
-        yield plane, stack.enter_context(Kubelet(plane))
+        yield plane, stack.enter_context(Kubelet(plane, **kubelet_options))

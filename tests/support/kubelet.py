@@ -1,6 +1,7 @@
 """A stand-in for every node's kubelet, which cannot run here. It runs no containers."""
 
 import threading
+import time
 from datetime import UTC, datetime
 
 from tests.support.control_plane import path_of
@@ -14,14 +15,14 @@ def is_ready(pod):
 
 
 class Kubelet:
-    """Marks each bound pod Running and Ready, once, and lets terminating pods go.
+    """Marks each bound pod Running and Ready, once, and lets terminating ones go after `linger` s.
 
     Use it in a `with`. A test may then change a pod with `report`, and the change stays.
     """
 
-    def __init__(self, plane, pause=0.1):
-        self._plane, self._pause = plane, pause
-        self._started = set()
+    def __init__(self, plane, pause=0.1, linger=0):
+        self._plane, self._pause, self._linger = plane, pause, linger
+        self._started, self._ends = set(), {}
         self._stopping, self._failure = threading.Event(), None
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -57,6 +58,8 @@ class Kubelet:
     def _sync(self, pod):
         uid, finished = pod["metadata"]["uid"], pod["status"]["phase"] in ("Succeeded", "Failed")
         if "deletionTimestamp" in pod["metadata"]:
+            if self._ends.setdefault(uid, time.monotonic() + self._linger) > time.monotonic():
+                return
             if not finished:  # The Job controller holds on to a pod until it has ended.
                 self.report(pod, "Failed", ready=False)
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
