@@ -37,6 +37,13 @@ def exceeded(state, pod, others):
             yield f"{pod.owner} has {held} replicas of a share of {allowed}"
 
 
+def _in_doubt(state):
+    """After a restart, Pilotage rightly takes a node that has returned for one of the share's."""
+    returned = {n: each for n, each in state.nodes.items() if each.returned}
+    doubted = {n: each._replace(labels=SHARE_NODES | each.labels) for n, each in returned.items()}
+    return state._replace(nodes=state.nodes | doubted)
+
+
 def _fits(state, unit, others):
     """A gang's members are alike, so filling one node after another finds a layout if any does."""
     first = unit[0]
@@ -105,7 +112,7 @@ def left_waiting(state):
     """For a cluster that has had time to settle."""
     holding = [each for each in state.pods.values() if each.holds]
     for unit in _waiting_units(state):
-        if _fits(state, unit, holding):
+        if _fits(_in_doubt(state), unit, holding):
             what = "gang left short" if unit[0].size else "pod left waiting"
             yield f"{what}: {len(unit)} of {unit[0].owner} would fit. {unit[0].message}"
 
@@ -154,7 +161,7 @@ def _is_needed(state, victim, gone, claims):
         spare = waiting - len(unit)
         peers = [each for each in staying if each.priority >= first.priority]
         ahead = combinations(siblings, min(spare, len(siblings)))
-        has_room = all(_fits(state, unit, [*staying, *rivals, *each]) for each in ahead)
+        has_room = all(_fits(_in_doubt(state), unit, [*staying, *rivals, *each]) for each in ahead)
         if not has_room and _fits(state, unit, peers):
             return True
     return False

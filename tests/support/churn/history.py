@@ -46,11 +46,16 @@ class Pod(NamedTuple):
 
 
 class Node(NamedTuple):
-    """`labels` are all that a Node of this name has had. An `open` one exists, with no taint."""
+    """`labels` are all that a Node of this name has had. An `open` one exists, with no taint.
+
+    One that has `returned` was registered a second time.
+    """
 
     offers: dict
     labels: dict
     open: bool
+    uid: str = ""
+    returned: bool = False
 
 
 class State(NamedTuple):
@@ -105,7 +110,9 @@ def _after(state, seen, raw, deleted):
         if register := raw["metadata"].get("annotations", {}).get("hami.io/node-nvidia-register"):
             [card] = json.loads(register)
             offers[GPU_MEMORY] = card["devmem"]
-        node = Node(offers, labels, not (deleted or raw["spec"].get("taints")))
+        uid = state.nodes[name].uid if name in state.nodes else raw["metadata"]["uid"]
+        is_open = not (deleted or raw["spec"].get("taints"))
+        node = Node(offers, labels, is_open, uid, returned=uid != raw["metadata"]["uid"])
         return state._replace(nodes=state.nodes | {name: node})
     pod = _read_pod(raw)
     state = state._replace(pods=state.pods | {name: pod}, changed=name)
