@@ -44,7 +44,7 @@ def _in_doubt(state):
     return state._replace(nodes=state.nodes | doubted)
 
 
-def _fits(state, unit, others):
+def _layout(state, unit, others):
     """A gang's members are alike, so filling one node after another finds a layout if any does."""
     first = unit[0]
     nodes = {n: each for n, each in state.nodes.items() if each.open}
@@ -58,8 +58,8 @@ def _fits(state, unit, others):
             while len(placed) < len(unit) and not any(exceeded(state, member, others + placed)):
                 placed.append(member)
         if len(placed) == len(unit):
-            return True
-    return False
+            return placed
+    return []
 
 
 def _waiting_units(state):
@@ -112,7 +112,7 @@ def left_waiting(state):
     """For a cluster that has had time to settle."""
     holding = [each for each in state.pods.values() if each.holds]
     for unit in _waiting_units(state):
-        if _fits(_in_doubt(state), unit, holding):
+        if _layout(_in_doubt(state), unit, holding):
             what = "gang left short" if unit[0].size else "pod left waiting"
             yield f"{what}: {len(unit)} of {unit[0].owner} would fit. {unit[0].message}"
 
@@ -161,7 +161,22 @@ def _is_needed(state, victim, gone, claims):
         spare = waiting - len(unit)
         peers = [each for each in staying if each.priority >= first.priority]
         ahead = combinations(siblings, min(spare, len(siblings)))
-        has_room = all(_fits(_in_doubt(state), unit, [*staying, *rivals, *each]) for each in ahead)
-        if not has_room and _fits(state, unit, peers):
+        crowds = [[*staying, *rivals, *each] for each in ahead]
+        crowds.append(_served_first(_in_doubt(state), unit, staying + rivals))
+        has_room = all(_layout(_in_doubt(state), unit, each) for each in crowds)
+        if not has_room and _layout(state, unit, peers):
             return True
     return False
+
+
+def _served_first(state, unit, others):
+    """Adds the pods that may come before the unit, where they fit: a claim need not show."""
+    others, served = list(others), {each.name for each in (*unit, *others)}
+    for other in _waiting_units(state):
+        if other[0].priority < unit[0].priority:
+            continue
+        pods = [each for each in state.pods.values() if each.waits and each.owner == other[0].owner]
+        pods = [each for each in pods if each.name not in served]
+        while len(pods) >= len(other) and (placed := _layout(state, pods[: len(other)], others)):
+            others, pods = others + placed, pods[len(other) :]
+    return others
