@@ -154,7 +154,9 @@ class Source:
                 )
 
         with progress_bar("Listing the cluster", lambda: sum(totals.values())) as advance:
-            for failure in await asyncio.gather(*map(fetch, kinds), return_exceptions=True):
+            await fetch(NODE)  # First, so that no pod seems to be on a missing node.
+            others = (fetch(kind) for kind in kinds if kind is not NODE)
+            for failure in await asyncio.gather(*others, return_exceptions=True):
                 if failure:
                     raise failure
         self.contents.notes.sort()

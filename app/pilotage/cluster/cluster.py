@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pilotage.cluster.arrays import Ints
-from pilotage.cluster.layout import PodCounter, Trial
 from pilotage.cluster.node_info import NodeInfo
 from pilotage.cluster.nodes import Nodes
+from pilotage.cluster.placements import PodCounter, Trial
 from pilotage.cluster.queries import ClusterView
 from pilotage.model import NODE, Kind, Node, Object, Pod
 
@@ -26,15 +26,15 @@ class Cluster(ClusterView):
     def __init__(self) -> None:
         super().__init__()
         self.observers: list[Observer] = []
-        self.placed: Mapping[str, Pod] = self._layout.placed
-        self.place = self._layout.place
-        self.lift = self._layout.lift
-        self.set_node = self._layout.set_node
+        self.placed: Mapping[str, Pod] = self._placements.placed
+        self.place = self._placements.place
+        self.lift = self._placements.lift
+        self.set_node = self._placements.set_node
 
     @property
     def membership_version(self) -> int:
         """Grows whenever a node is added or removed, and so whenever a name's row may change."""
-        return self._layout.membership_version
+        return self._placements.membership_version
 
     def put(self, kind: Kind[T], new: T) -> None:
         old = self.objects(kind).get(new.key)
@@ -58,7 +58,7 @@ class Cluster(ClusterView):
                 self.put(kind, new)
 
     def trial(self) -> Trial:
-        return Trial(self._layout)
+        return Trial(self._placements)
 
     @contextmanager
     def visited_by(self, nodes: Collection[Node]) -> Iterator[None]:
@@ -73,7 +73,7 @@ class Cluster(ClusterView):
 
     def rows_of(self, names: Sequence[str]) -> Ints:
         """The row of each name, or -1 for a node that is not known."""
-        row_of = self._layout.row_of
+        row_of = self._placements.row_of
         if len(names) > 1:
             try:
                 # Three times as fast as handing numpy a list, and every request starts here.
@@ -94,8 +94,8 @@ class Cluster(ClusterView):
 
     def sweep(self) -> None:
         """Drop the indexes that nobody has asked for since the last sweep."""
-        for name in list(self._layout.absent):
-            self._layout.forget_if_empty(name)
+        for name in list(self._placements.absent):
+            self._placements.forget_if_empty(name)
         self._returns.expire()
         for cache in self._caches():
             cache.sweep()
@@ -112,7 +112,7 @@ class Cluster(ClusterView):
             self._returns.note_pod(new)
         elif isinstance(old, Pod) and old.node_name:
             self.lift(old.uid)
-            self._layout.forget_if_empty(old.node_name)
+            self._placements.forget_if_empty(old.node_name)
         elif isinstance(new, Node) and old is None:
             self._returns.register(new)
         elif kind is NODE:

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pilotage.cluster.arrays import Ints, Mask
-from pilotage.cluster.census import Census, PodQuery
 from pilotage.cluster.columns import Columns
 from pilotage.cluster.groups import Groups, satisfying
 from pilotage.cluster.idle import IdleCache
-from pilotage.cluster.layout import Layout, PodCounter
 from pilotage.cluster.node_info import NodeInfo
 from pilotage.cluster.nodes import Nodes
+from pilotage.cluster.placements import Placements, PodCounter
 from pilotage.cluster.returns import Returns
+from pilotage.cluster.selector_index import PodQuery, SelectorIndex
 from pilotage.cluster.store import Store
 from pilotage.cluster.tally import Holdings, Shelves, Tally
 from pilotage.model import POD, Kind, Node, Object, Pod, Selector, Taint
@@ -38,16 +38,16 @@ class ClusterView:
 
     def __init__(self) -> None:
         self._columns = Columns()
-        self._layout = Layout(self._columns, self._on_row)
-        self._returns = Returns(self._layout)
-        self._census = Census(self._columns)
-        self._layout.sums.append(self._census.count)
+        self._placements = Placements(self._columns, self._on_row)
+        self._returns = Returns(self._placements)
+        self._selectors = SelectorIndex(self._columns)
+        self._placements.sums.append(self._selectors.count)
         self._groups: IdleCache[Hashable, Groups[Any]] = IdleCache(MAX_GROUPINGS)
         self._labels: IdleCache[Hashable, Groups[Any]] = IdleCache(MAX_GROUPINGS)
         self._tallies: dict[Hashable, Tally[Any]] = {}
         self._stores: dict[Kind[Any], Store[Any]] = {}
         self._size = 0
-        self.nodes: Mapping[str, NodeInfo] = self._layout.nodes
+        self.nodes: Mapping[str, NodeInfo] = self._placements.nodes
         self.pods: Store[Pod] = self.objects(POD)
         # Grows whenever a node is added, changed or removed, in a trial too.
         self.nodes_version = 0
@@ -74,7 +74,7 @@ class ClusterView:
         """The nodes grouped by a label. Absent ones keep the value that they last had."""
 
         def build() -> Groups[str]:
-            infos = (*self.nodes.values(), *self._layout.absent.values())
+            infos = (*self.nodes.values(), *self._placements.absent.values())
             return Groups(lambda node: node.labels.get(key), infos, self._size)
 
         return self._labels.get(key, build)
@@ -85,7 +85,7 @@ class ClusterView:
     def matching(self, selector: Selector) -> Mask:
         """The column of the nodes whose labels match, and of the absent ones whose labels may."""
         columns = self._columns
-        if not self._layout.absent:
+        if not self._placements.absent:
             return self._matching(selector, columns.present)
         return self._matching(selector, columns.known) | (columns.occupied & ~columns.known)
 
@@ -126,7 +126,7 @@ class ClusterView:
 
     def count_pods(self, query: PodQuery) -> Ints:
         """The column of how many pods match on each node."""
-        return self._census.column(query)
+        return self._selectors.column(query)
 
     def tally(
         self, holdings: Holdings[K], shelves: Shelves[K] | None = None, *, absent_nodes: bool = True
@@ -147,7 +147,7 @@ class ClusterView:
 
     def namespaces(self, selector: Selector) -> Collection[str]:
         """The namespaces that match, among those with a pod on a node."""
-        names = self._census.namespaces
+        names = self._selectors.namespaces
         return [name for name in names if selector.matches(self.namespace_labels(name))]
 
     def budgets(self, pod: Pod) -> list[Budget]:
@@ -162,9 +162,9 @@ class ClusterView:
         return mask
 
     def _add_counter(self, count: PodCounter, *, absent_nodes: bool) -> None:
-        layout = self._layout
-        (layout.limits if absent_nodes else layout.counters).append(count)
-        for node in (*self.nodes.values(), *(layout.absent.values() if absent_nodes else ())):
+        placements = self._placements
+        (placements.limits if absent_nodes else placements.counters).append(count)
+        for node in (*self.nodes.values(), *(placements.absent.values() if absent_nodes else ())):
             for pod in node.pods:
                 count(pod, node.counted, 1)
 
@@ -190,4 +190,10 @@ class ClusterView:
 
     def _caches(self) -> list[IdleCache[Any, Any]]:
         tallies = (tally.cache for tally in self._tallies.values())
-        return [self._groups, self._labels, self._census.counts, self._census.by_label, *tallies]
+        return [
+            self._groups,
+            self._labels,
+            self._selectors.counts,
+            self._selectors.by_label,
+            *tallies,
+        ]

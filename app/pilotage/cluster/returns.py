@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from pilotage.cluster.layout import Layout
 from pilotage.cluster.node_info import NodeInfo
+from pilotage.cluster.placements import Placements
 from pilotage.model import Node, Pod, Selector
 
 # How long whatever labels the nodes may take to do so again.
 RELABEL_SECONDS = 600.0
+# Timestamps have whole seconds, and may come from different API servers.
+_SKEW_SECONDS = 2
 
 
 class _Return(NamedTuple):
@@ -20,26 +22,26 @@ class _Return(NamedTuple):
 
 
 class Returns:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, placements: Placements) -> None:
         self.now: Callable[[], float] = time.time
         self.by_name: dict[str, _Return] = {}
-        self._layout = layout
+        self._placements = placements
 
     def register(self, node: Node) -> None:
         """Add a node that the API server has just shown."""
-        before = self._layout.absent.get(node.name)
+        before = self._placements.absent.get(node.name)
         if before and before.pods and before.known:
             seen = node.name not in self.by_name or self.by_name[node.name].seen
             self.by_name[node.name] = _Return(self.now() + RELABEL_SECONDS, seen)
-            self._layout.remember_labels(before, before.counted.labels)
-        self._layout.set_node(node.name, node)
+            self._placements.remember_labels(before, before.counted.labels)
+        self._placements.set_node(node.name, node)
         for pod in before.pods if before else ():
             self.note_pod(pod)
 
     def note_pod(self, pod: Pod) -> None:
         """After a restart, all that shows a return is a pod that was there before its Node."""
-        info = self._layout.nodes.get(pod.node_name)
-        if info and 0 < (pod.scheduled or pod.started or 0) < info.node.created:
+        info = self._placements.nodes.get(pod.node_name)
+        if info and 0 < (pod.scheduled or pod.created) < info.node.created - _SKEW_SECONDS:
             until = info.node.created + RELABEL_SECONDS
             if until > self.now():
                 self.by_name.setdefault(info.name, _Return(until, seen=False))
@@ -53,13 +55,13 @@ class Returns:
 
     def expire(self) -> None:
         for name, each in list(self.by_name.items()):
-            if each.until <= self.now() and name not in self._layout.absent:
+            if each.until <= self.now() and name not in self._placements.absent:
                 del self.by_name[name]
                 if info := self._find(name):
-                    self._layout.remember_labels(info, {})
+                    self._placements.remember_labels(info, {})
 
     def _find(self, name: str) -> NodeInfo | None:
-        return self._layout.nodes.get(name) or self._layout.absent.get(name)
+        return self._placements.nodes.get(name) or self._placements.absent.get(name)
 
 
 def _may_match(selector: Selector, info: NodeInfo, seen: bool) -> bool:

@@ -10,7 +10,7 @@ from pilotage.cluster import Cluster
 from pilotage.engine.tasks import Tasks
 from pilotage.kube.client import Client
 from pilotage.kube.watcher import Watcher
-from pilotage.model import Kind
+from pilotage.model import NODE, POD, Kind
 
 WATCH_SECONDS = 20
 MAX_STALENESS_SECONDS = 90.0
@@ -27,6 +27,9 @@ class Informers:
         watch_seconds: int = WATCH_SECONDS,
     ) -> None:
         self.watchers = [Watcher(client, cluster, kind, watch_seconds) for kind in kinds]
+        by_kind = {each.kind: each for each in self.watchers}
+        if POD in by_kind:  # Otherwise plugins would be told of pods on nodes that seem missing.
+            by_kind[POD].after = by_kind.get(NODE)
         self._required = [each for each in self.watchers if not each.kind.optional]
         self._tasks = Tasks()
         self._restarting = asyncio.Lock()

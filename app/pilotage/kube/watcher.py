@@ -34,6 +34,8 @@ class Watcher:
     ) -> None:
         self.kind = kind
         self.listed = asyncio.Event()
+        # Its lists go into the cache only once this watcher has listed.
+        self.after: Watcher | None = None
         # When the API server last showed that the cache was up to date, by the monotonic clock.
         self.heard = time.monotonic()
         self.error = ""
@@ -87,6 +89,8 @@ class Watcher:
                 raise
             if error.status == 403 and not self.listed.is_set():
                 log.warning("cannot list", kind=self.kind.name, error=str(error))
+        if self.after:
+            await self.after.listed.wait()
         self._cluster.replace(self.kind, listed)
         self._version, self.heard = version, started
         self.relists += bool(version)

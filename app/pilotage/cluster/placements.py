@@ -16,7 +16,7 @@ PodCounter = Callable[[Pod, NodeInfo, int], None]
 RowWatcher = Callable[[int, Node | None], None]
 
 
-class Layout:
+class Placements:
     """`sums` count only what `_count_alike` compares. The others may read anything of a pod.
 
     Pods may run on a node that has no Node object, which is then `absent`. `sums` and `counters`
@@ -153,20 +153,20 @@ def _count_alike(old: Pod, new: Pod) -> bool:
 class Trial:
     """Undoes, on leaving, every `place`, `lift` and `set_node` made inside. Trials nest."""
 
-    __slots__ = ("_layout", "_outer")
+    __slots__ = ("_outer", "_placements")
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, placements: Placements) -> None:
+        self._placements = placements
 
     def __enter__(self) -> None:
-        self._outer, self._layout.undo = self._layout.undo, []
+        self._outer, self._placements.undo = self._placements.undo, []
 
     def __exit__(
         self, _type: type[BaseException] | None, _error: object, _trace: TracebackType | None
     ) -> None:
-        steps, self._layout.undo = self._layout.undo or [], None
+        steps, self._placements.undo = self._placements.undo or [], None
         try:
             for step in reversed(steps):
                 step()
         finally:
-            self._layout.undo = self._outer
+            self._placements.undo = self._outer

@@ -55,7 +55,7 @@ class _Count:
         self.cohorts: set[_Cohort] = set()
 
 
-class Census:
+class SelectorIndex:
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
         self._cohorts: dict[tuple[str, FrozenMap[str], bool], _Cohort] = {}
