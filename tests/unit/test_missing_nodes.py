@@ -61,6 +61,7 @@ class World(Rig):
     def __init__(self, limit, labels=POOL):
         first, second = replicas(OWNER, 2)
         first["spec"]["nodeName"] = "old"
+        first["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
         objects = node("old", labels=labels), node("other", labels=POOL), running(first), second
         plugins = [ByPool, ByMatching, ByHooks]
         super().__init__(OWNER, *objects, enabled=[limit], args=ARGS, plugins=plugins)
@@ -92,7 +93,7 @@ def test_a_pod_counts_until_it_is_gone(limit, restarts):
     assert list(world.cluster.nodes) == ["other"]
     world.delete("w-0")
     assert not world.is_full()
-    assert not world.cluster._layout.absent
+    assert not world.cluster._placements.absent
 
 
 @pytest.mark.parametrize("limit", [*EXACT, "ByMatching", "ByHooks"])
