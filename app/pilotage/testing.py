@@ -9,7 +9,8 @@ import asyncio
 import copy
 import time
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -151,10 +152,13 @@ class TestCluster:
 
     def explain(self, manifest: Json) -> Json:
         """What `pilotage explain -o json` gives for the pod."""
-        with Explainer(self._engine).explaining(self._parse(manifest)) as explanation:
-            if explanation.error:
-                raise explanation.error
-            return explanation.as_json()
+        with (
+            self._queue_walked(),
+            Explainer(self._engine).explaining(self._parse(manifest)) as found,
+        ):
+            if found.error:
+                raise found.error
+            return found.as_json()
 
     def fits(self, manifest: Json) -> list[str]:
         """The names of the nodes that would take the pod, sorted."""
@@ -184,19 +188,30 @@ class TestCluster:
         simulation, engine, pods = self._simulation, self._engine, self._engine.cluster.pods
         gangs = dict.fromkeys(engine.status.gang_of(pods[key]) for key in keys)
         fellows = [each.key for gang in gangs for each in engine.status.members(gang)]
-        for key in dict.fromkeys((*keys, *fellows)):
+        queued = [
+            key for key, each in pods.items() if each.pending and engine.status.is_queued(each)
+        ]
+        for key in dict.fromkeys((*keys, *fellows, *queued)):
             if pods[key].pending:
                 simulation.submit(pods[key])
         try:
             await simulation.work()
             await engine.finish(5)
         finally:
-            # A pod that found no node stays pending, and does not compete with later ones.
+            # A pod that found no node stays pending. Only a queued one competes with later ones.
             await simulation.scheduler.drop_binds()
             for uid in list(simulation.queue.entries):
                 simulation.queue.remove(uid)
             engine.stand_down("the test has moved on")
         return [pods[key].node_name or None for key in keys]
+
+    @contextmanager
+    def _queue_walked(self) -> Iterator[None]:
+        self._engine.loop.walk_queue()
+        try:
+            yield
+        finally:
+            self._engine.cancel_plans("the test has moved on")
 
     def _parse(self, manifest: Json) -> Pod:
         return self._load([manifest], hold_pods=True).pods[POD.key_of(manifest)]

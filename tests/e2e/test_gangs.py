@@ -226,7 +226,7 @@ def test_members_that_were_rejected_before_a_restart_are_woken(plane, stack):
     plane.create(node("a", gpu=3))
     server, members = stack("decide"), gang("job", 3, gpu=1)
     plane.create(*members[:2])
-    plane.wait_message("is waiting for members: 2 of 3 exist", count=2)
+    plane.wait_message("is waiting for members", count=2)
     server.restart()
     plane.create(members[2])
     plane.wait_bound(3)

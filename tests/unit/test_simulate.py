@@ -2,7 +2,7 @@
 
 import pytest
 
-from pilotage.model import BadInput
+from pilotage.model import POD, BadInput
 from pilotage.simulator import plot, scheduler
 from pilotage.simulator.queue import Queue
 from pilotage.testing import node, pod
@@ -25,7 +25,7 @@ def test_the_queue_goes_by_priority_then_arrival_with_the_clusters_pods_first(si
 
 def test_back_off_doubles_up_to_its_limit():
     queue, now, pauses = Queue(lambda _: 0, 1, 10), 0, []
-    queue.add(type("Pod", (), {"uid": "p"}), now)
+    queue.add(POD.parse(pod("p")), now)
     for _ in range(6):
         entry = queue.pop(now)
         queue.reject(entry, now)

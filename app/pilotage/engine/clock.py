@@ -6,17 +6,22 @@ from collections.abc import Callable
 class Clock:
     """`epoch` grows whenever a verdict might have changed. A verdict from this epoch is current.
 
-    `outside_epoch` is the epoch of the last change that no cluster event announced.
+    `eased_epoch` is that of the last change that may have freed room, which a bind or a change of
+    status does not. `outside_epoch` is that of the last change that no cluster event announced.
     """
 
     def __init__(self, now: Callable[[], float]) -> None:
         self.now = now
         self.epoch = 0
+        self.eased_epoch = 0
         self.outside_epoch = 0
 
     def changed(self) -> None:
         self.epoch += 1
 
+    def eased(self) -> None:
+        self.epoch = self.eased_epoch = self.epoch + 1
+
     def changed_outside(self) -> None:
         """A plugin has new data, or time has passed, which a rule may depend on."""
-        self.epoch = self.outside_epoch = self.epoch + 1
+        self.epoch = self.eased_epoch = self.outside_epoch = self.epoch + 1

@@ -21,6 +21,8 @@ from pilotage.engine.loop import Loop
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.evaluator import Choice
 from pilotage.engine.preemption.proposals import Victims
+from pilotage.engine.queue.reservations import QUEUE
+from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.status import Status
 from pilotage.engine.what_if import WhatIf
 from pilotage.framework import Api, Plugin
@@ -124,8 +126,14 @@ class Engine:
         member = parts.units.track(pod)
         member.attempted, member.error = pod, ""
         parts.planner.begin_attempt(member)
-        pick = decide or parts.profiles.of(pod).decides(pod)
-        choice = parts.gangs.choose(member, pod, nodes, pick=pick)
+        if refusal := parts.queue.turn(member, pod):
+            choice = Choice(Verdicts(nodes))
+            choice.verdicts.reject_all(QUEUE, refusal)
+        else:
+            # A turn counts against shares and later units at once, so the node is chosen here.
+            pick = decide or member.unit.queued or parts.profiles.of(pod).decides(pod)
+            choice = parts.gangs.choose(member, pod, nodes, pick=pick)
+            parts.reservations.blame(pod, choice.verdicts)
         if choice.placed:
             parts.reserver.reserve(member, choice.placed)
         if choice.verdicts.feasible:
@@ -165,7 +173,10 @@ class Engine:
             too_late = parts.units.is_settled(pod) or (claim and claim.sent)
             member = None if too_late else parts.units.track(pod)
             if member and not parts.waker.can_go_without_victims(member):
-                answer = parts.preempt_verb.answer(member, pod, candidates)
+                parts.queue.file_all()
+                admitted = parts.admission.may_preempt(member)
+                answer = parts.preempt_verb.answer(member, pod, candidates, admitted=admitted)
+                parts.units.follow_up(member)
             decision.outcome, decision.offered = (
                 "preempted" if answer else "declined",
                 len(candidates),
@@ -188,7 +199,7 @@ class Engine:
         if plan := parts.preemption.plan_of(pod):
             parts.planner.cancel(plan, "the pod still does not fit")
         proposal = parts.preemption.find(member)
-        if not (proposal and accept(proposal.placed)):
+        if not (proposal and parts.admission.may_preempt(member) and accept(proposal.placed)):
             return []
         plan = parts.preemption.start(member, proposal)
         plan.requested.update(plan.victims)
@@ -222,6 +233,7 @@ class Engine:
         self._parts.planner.release_unsent(why)
         self._parts.units.end_waits()
         self._parts.recovery.start_over()
+        self._parts.queue.start_over()
 
     async def finish(self, seconds: float) -> None:
         """Give the work that is under way that long, and then cancel it."""

@@ -15,20 +15,30 @@ def dispatch(parts: Parts, kind: Kind[Any], old: Any, new: Any) -> None:
     elif kind is POD:
         _not_pending(parts, old, new)
     else:
-        parts.clock.changed()
+        parts.clock.eased()
         if kind is NODE:
             parts.uncached.remove((new or old).name)
+        elif parts.profiles.reads_for(kind, "gang"):
+            for unit in parts.units.gangs_in((new or old).namespace):
+                parts.units.touch(unit)
+        elif old and new and parts.profiles.reads_for(kind, "make_room"):
+            parts.queue.start_over()
     parts.listeners.observe(kind, old, new)
 
 
 def _still_pending(parts: Parts, old: Pod | None, pod: Pod) -> None:
     gang = parts.groups.observe(pod)
+    differs = old is not None and (not old.pending or shape_of(old) != shape_of(pod))
     # A new pod that is in no gang changes no other's verdict. Nor do the scheduler's notes on one.
-    if (not old.pending or shape_of(old) != shape_of(pod)) if old else gang:
+    if old and old.node_name:
+        parts.clock.eased()
+    elif differs or (gang and not old):
         parts.clock.changed()
     if not (gang or parts.profiles.serves(pod) or pod.uid in parts.units.members):
         return
     member, before = parts.units.observe(pod, gang), old.nominated_node if old else ""
+    if differs or (pod.spec.gates and pod.nominated_node != before):
+        parts.units.touch(member.unit)
     if pod.nominated_node != before:
         parts.recovery.note_nomination(member, before)
     if pod.failure and (plan := member.plan) and plan.barrier and pod.uid in plan.barrier.followers:
@@ -38,11 +48,14 @@ def _still_pending(parts: Parts, old: Pod | None, pod: Pod) -> None:
 def _not_pending(parts: Parts, old: Pod | None, new: Pod | None) -> None:
     pod = new or old
     assert pod
-    parts.clock.changed()
+    (parts.clock.eased if old and _may_free_room(old, new) else parts.clock.changed)()
+    gang = parts.groups.by_member.get(pod.uid)
     node_name, claim = new.node_name if new else "", parts.ledger.claims.get(pod.uid)
     if member := parts.units.members.get(pod.uid):
         if member.plan and not node_name:
             parts.gangs.replace_in_plan(member)
+        if node_name and member.unit.queued:
+            parts.history.note_start(parts.clock.now() - (pod.created or parts.clock.now()))
         parts.units.forget(pod.uid, node_name)
     elif claim:
         parts.ledger.settle(pod.uid, node_name)
@@ -50,9 +63,12 @@ def _not_pending(parts: Parts, old: Pod | None, new: Pod | None) -> None:
     if old and stopped and (pod.preempted or parts.planner.is_victim(pod.uid)):
         parts.broken_gangs.note_preempted(old)
     if new:
-        parts.groups.observe(new)
+        key = parts.groups.observe(new)
     else:
+        key = ""
         parts.groups.remove(pod.uid)
+    for unit in filter(None, map(parts.units.gangs.get, {key, gang.key if gang else ""})):
+        parts.units.touch(unit)
 
     if not (new and new.node_name) or new.finished:
         parts.planner.note_gone(pod.uid)
@@ -64,3 +80,17 @@ def _not_pending(parts: Parts, old: Pod | None, new: Pod | None) -> None:
         parts.broken_gangs.note_bound(new)
         if not (claim and claim.pod.node_name == node_name):
             parts.planner.note_foreign_bind(new)
+
+
+def _may_free_room(old: Pod, new: Pod | None) -> bool:
+    """It does not if only the pod's status has moved on."""
+    if not old.node_name or old.finished:
+        return False
+    if new is None or new.finished or new.terminating != old.terminating:
+        return True
+    same_room = (old.node_name, old.labels, old.annotations) == (
+        new.node_name,
+        new.labels,
+        new.annotations,
+    )
+    return not (same_room and (old.spec is new.spec or old.spec == new.spec))

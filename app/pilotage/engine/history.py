@@ -41,7 +41,13 @@ class History:
         self.totals: Counter[tuple[str, str]] = Counter()
         self.actions: Counter[str] = Counter()
         self.observers: list[Callable[[Decision], None]] = []
+        # Told how many seconds each queued pod had waited, when it is bound.
+        self.wait_observers: list[Callable[[float], None]] = []
         self._log = structlog.get_logger().bind()
+
+    def note_start(self, waited: float) -> None:
+        for observer in self.wait_observers:
+            observer(max(waited, 0))
 
     def add(self, decision: Decision) -> None:
         self.recent.append(decision)

@@ -6,6 +6,7 @@ be more. A server calls `run`, which steps in real time. A simulation moves its 
 
 import asyncio
 from collections.abc import Callable
+from itertools import chain
 from time import perf_counter
 from typing import Any
 
@@ -43,14 +44,19 @@ class Loop:
         self._expire()
         if not parts.lead.held():
             return
+        if not parts.holds_room:
+            parts.gates.let_all_through(parts.lanes.take_changed())
+            return
         parts.recovery.catch_up()
         wanted: list[Wanted] = []
-        for _ in parts.waker.review(wanted):
+        for gave_turn in chain(parts.queue.review(), parts.waker.review(wanted)):
             if in_slices and (busy := perf_counter() - resumed) > SLICE_SECONDS:
-                await asyncio.sleep(4 * busy)
+                # Giving units their turn is the work itself, and only has to let the verbs in.
+                await asyncio.sleep(0 if gave_turn else 4 * busy)
                 if not parts.lead.held():
                     return
                 resumed = perf_counter()
+        parts.showing.review(wanted)
         parts.recalls.review(wanted)
         parts.broken_gangs.review()
         await parts.searches.run(wanted)
@@ -60,16 +66,23 @@ class Loop:
         await self.step()
         await self._parts.tasks.finish(patience)
 
+    def walk_queue(self) -> None:
+        """For an engine that only reports: work out turns and reservations as a server would."""
+        self._parts.recovery.catch_up()
+        for _ in self._parts.queue.review():
+            pass
+
     @property
     def next_due(self) -> float:
         """When `step` will have something to do, if no event comes first."""
         parts = self._parts
-        waiting = parts.waker, parts.recalls, parts.broken_gangs
+        waiting = parts.queue, parts.showing, parts.waker, parts.recalls, parts.broken_gangs
         return min(each.next_due() for each in (parts.ledger, parts.planner, parts.units, *waiting))
 
     def start_over(self) -> None:
         """Read nominations and saved plans again, and judge all waiting pods afresh."""
         self._parts.recovery.start_over()
+        self._parts.queue.start_over()
         self._clock.changed_outside()
 
     def inherit(self) -> None:
@@ -94,6 +107,7 @@ class Loop:
     def sweep(self) -> None:
         """Drop the indexes and the memories that have gone unused."""
         self._parts.cluster.sweep()
+        self._parts.reservations.forget_forecasts()
         self._parts.groups.expire(self._clock.now())
 
     async def stop(self) -> None:

@@ -13,6 +13,7 @@ from pilotage.engine.history import History
 from pilotage.engine.lead import Lead
 from pilotage.engine.ledger import Ledger
 from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.planner import Planner
 from pilotage.engine.preemption.broken_gangs import BrokenGangs
 from pilotage.engine.preemption.evictions import Evictions
@@ -20,9 +21,17 @@ from pilotage.engine.preemption.leaving import Leaving
 from pilotage.engine.preemption.preemption import Preemption
 from pilotage.engine.preemption.saved_plans import SavedPlans
 from pilotage.engine.preemption.verb import PreemptVerb
+from pilotage.engine.queue.admission import Admission
+from pilotage.engine.queue.entries import Order
+from pilotage.engine.queue.gates import Gates
+from pilotage.engine.queue.lanes import Lanes
+from pilotage.engine.queue.listing import Listing
 from pilotage.engine.queue.patches import Patches
+from pilotage.engine.queue.queue import Queue
 from pilotage.engine.queue.recalls import Recalls
+from pilotage.engine.queue.reservations import Reservations
 from pilotage.engine.queue.searches import Searches
+from pilotage.engine.queue.showing import Showing
 from pilotage.engine.queue.waking import Waker
 from pilotage.engine.recovery import Recovery
 from pilotage.engine.reserve import Reserver
@@ -53,6 +62,7 @@ class Parts:
         holds_room: bool,
     ) -> None:
         self.cluster, self.lead, self.uncached = cluster, Lead(), UncachedNodes()
+        self.holds_room = holds_room
         self.clock = clock = Clock(now)
         self.tasks = tasks = Tasks()
         # Apart from the others, because a simulation need not wait for these at each step.
@@ -63,12 +73,13 @@ class Parts:
 
         self.ledger = ledger = Ledger(cluster, clock)
         self.groups = groups = PodGroups(profiles, clock)
-        self.units = units = Units(cluster, clock, ledger, groups)
+        self.units = units = Units(cluster, clock, ledger, groups, profiles.queues)
         self.evaluator = evaluator = Evaluator(cluster, profiles, ledger, units, seed)
         self.planner = planner = Planner(cluster, clock, ledger, units, evaluator, tasks)
 
         basics = cluster, profiles, clock, ledger
-        self.gangs = gangs = Gangs(*basics, groups, units, evaluator, planner)
+        self.room = room = RoomEstimates(*basics)
+        self.gangs = gangs = Gangs(*basics, groups, units, evaluator, planner, room)
         self.barriers = Barriers(api, units, self.uncached, planner, gangs)
         self.partly_bound = PartlyBoundGangs(profiles, clock, ledger, groups, units, planner, gangs)
 
@@ -88,11 +99,26 @@ class Parts:
         )
 
         patches = Patches(api, clock, history) if wakes else None
-        self.searches = Searches(clock)
-        self.waker = Waker(
-            cluster, clock, units, evaluator, planner, gangs, evictions, patches, tasks
+        order = Order(profiles, clock)
+        self.lanes = lanes = Lanes(profiles, clock, ledger, groups, units, gangs, room, order)
+        self.gates = gates = Gates(clock, self.lead, units, patches, tasks)
+        placing = evaluator, planner, gangs, room, order, lanes
+        self.admission = admission = Admission(cluster, clock, units, *placing, gates)
+        self.reservations = held = Reservations(cluster, clock, ledger, *placing)
+        self.queue = Queue(clock, room, order, lanes, admission, held, paced=api.live and wakes)
+        self.listing = Listing(clock, units, room, order, lanes, admission, held)
+        self.showing = Showing(
+            clock, evaluator, preemption, room, lanes, admission, gates, live=api.live
         )
-        self.recalls = Recalls(clock, ledger, units, self.preempt_verb, evictions, patches, tasks)
+
+        self.searches = Searches(clock)
+        acting = patches, tasks
+        self.waker = Waker(
+            cluster, clock, units, evaluator, planner, gangs, evictions, admission, *acting
+        )
+        self.recalls = Recalls(
+            clock, ledger, units, self.preempt_verb, admission, evictions, *acting
+        )
 
         self.reserver = Reserver(
             *basics, self.uncached, evaluator, planner, gangs, self.partly_bound, self.after_binds

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pilotage.engine.ledger import Claim, State
+from pilotage.engine.ledger import Claim, Hold, State
 from pilotage.model import Pod
 
 
@@ -23,6 +23,8 @@ class Domain(NamedTuple):
 
 class Purpose(enum.Enum):
     GANG = "a gang starts"
+    ADMISSION = "the queue has given a pod its turn"
+    RESERVATION = "room is held while pods end by themselves"
     NOMINATION = "a pod is steered to a node, or kube-scheduler has nominated one"
     PREEMPTION = "room is held while pods leave"
     TEARDOWN = "the survivors of a broken gang leave"
@@ -56,6 +58,8 @@ class Plan:
     # The gang's key, if the plan is for its members together.
     gang: str = ""
     domain: Domain | None = None
+    # Whom its claims give way to, if not to any higher priority.
+    hold: Hold | None = None
     barrier: Barrier | None = None
     claims: dict[str, Claim] = field(default_factory=dict)
     victims: dict[str, Pod] = field(default_factory=dict)
@@ -77,7 +81,9 @@ class Plan:
     @property
     def state(self) -> State:
         """That of the claims which it makes."""
-        return State.PLANNED if self.purpose is Purpose.GANG else State.NOMINATED
+        if self.purpose in (Purpose.GANG, Purpose.ADMISSION):
+            return State.PLANNED
+        return State.HELD if self.purpose is Purpose.RESERVATION else State.NOMINATED
 
     @property
     def placed(self) -> list[Pod]:

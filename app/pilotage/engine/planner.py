@@ -10,9 +10,9 @@ from typing import Any
 from pilotage.cluster import Cluster
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
-from pilotage.engine.ledger import Claim, End, Ledger, State
+from pilotage.engine.ledger import ALL_BUT_SYSTEM_CRITICAL, Claim, End, Ledger, State
 from pilotage.engine.placement.evaluator import Evaluator
-from pilotage.engine.plan import Plan
+from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.tasks import Tasks
 from pilotage.engine.units import Member, Units
 from pilotage.model import Pod
@@ -64,7 +64,7 @@ class Planner:
         if unit:
             unit.plan = plan
         for pod in placed:
-            self.join(plan, self._ledger.make(pod, plan.state))
+            self._hold(plan, pod)
         for pod in placed if displace else ():
             self._displace_lower(pod)
 
@@ -77,7 +77,7 @@ class Planner:
         if (unit := self._units.gangs.get(plan.gang)) and unit.plan is plan:
             unit.plan = None
             if cool_down and plan.barrier:
-                unit.back_off(why, self._clock.now())
+                self._units.back_off(unit, why)
         if plan.task and not plan.task.done() and plan.task is not asyncio.current_task():
             plan.task.cancel()
         for claim in list(plan.claims.values()):
@@ -100,7 +100,7 @@ class Planner:
         """Hold these places as part of the plan, in place of any that the pods had."""
         for pod in placed:
             self._detach(plan, pod.uid)
-            self.join(plan, self._ledger.make(pod, plan.state))
+            self._hold(plan, pod)
         for pod in placed:
             self._displace_lower(pod)
 
@@ -134,7 +134,7 @@ class Planner:
             self._detach(plan, uid)
         if not plan.claims:
             self.cancel(plan, "the gang has started")
-        self._clock.changed()
+        self._units.touch(unit)
         barrier.opened.set()
 
     def release_unsent(self, why: str) -> None:
@@ -207,10 +207,19 @@ class Planner:
                 why = f"only {len(plan.barrier.arrived)} of {plan.needed} members arrived in time"
                 self.cancel(plan, why, cool_down=True)
             elif plan.expires <= now:
+                for uid in plan.claims if plan.purpose is Purpose.ADMISSION else ():
+                    why = "it had its turn, and kube-scheduler did not place it"
+                    self._units.back_off(self._units.members[uid].unit, why)
                 self.cancel(plan, "its room was not taken in time")
 
     def next_due(self) -> float:
         return min((plan.expires for plan in self.plans), default=math.inf)
+
+    def _hold(self, plan: Plan, placed: Pod) -> None:
+        """The queue's order may go against priority, so a turn that it has given stands."""
+        admitted = plan.state is State.PLANNED and self._units.members[placed.uid].unit.queued
+        hold = ALL_BUT_SYSTEM_CRITICAL if admitted else plan.hold
+        self.join(plan, self._ledger.make(placed, plan.state, hold=hold))
 
     def _detach(self, plan: Plan, uid: str) -> Claim | None:
         if claim := plan.claims.pop(uid, None):
@@ -233,15 +242,18 @@ class Planner:
         outranked = [
             each
             for each in self._claims_beside(placed, self._ledger.soft)
-            if each.pod.priority < placed.priority
+            if each.hold
+            and each.hold.yields_to(placed)
             and not self._evaluator.same_gang(placed, each.pod.uid)
         ]
         if outranked:
             self._release_crowded(outranked, f"{placed.key} has a higher priority")
 
     def _claims_beside(self, pod: Pod, claims: Mapping[str, Claim]) -> list[Claim]:
+        """A reservation is left out: it has no room yet, and moves by itself."""
         node = self._cluster.nodes.get(pod.node_name) if claims else None
-        return [claims[uid] for uid in node.by_uid if uid in claims] if node else []
+        beside = (claims[uid] for uid in node.by_uid if uid in claims) if node else ()
+        return [each for each in beside if each.state is not State.HELD]
 
     def _release_crowded(self, claims: Iterable[Claim], why: str) -> None:
         for claim in sorted(claims, key=lambda each: each.pod.priority):

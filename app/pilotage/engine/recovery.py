@@ -48,7 +48,7 @@ class Recovery:
             return
         self._done = True
         for pod in self._cluster.pods.values():
-            if pod.pending and self._profiles.serves(pod) and pod.uid not in self._units.members:
+            if pod.pending and self._profiles.serves(pod):
                 with suppress(PluginError):
                     self._units.track(pod)
         ours = [each for each in self._units.members.values() if self._profiles.serves(each.pod)]
@@ -69,7 +69,8 @@ class Recovery:
     def _adopt_nomination(self, member: Member) -> None:
         node = self._cluster.nodes.get(member.pod.nominated_node)
         observed = member.forget_at == math.inf
-        if node and observed and member.pod.uid not in self._ledger.claims:
+        visible = observed and not member.pod.spec.gates
+        if node and visible and member.pod.uid not in self._ledger.claims:
             with suppress(PluginError):
                 placed = self._evaluator.assign(member.pod, node)
                 self._planner.start(Plan(Purpose.NOMINATION), [placed], displace=False)

@@ -100,7 +100,13 @@ class Reserver:
             self._gangs.swap_onto(member, self._cluster.only(node))
 
     def _recheck(self, pod: Pod, node_name: str) -> Pod:
-        with self._evaluator.view(pod):
+        if self._evaluator.tries_beside_claims(pod):
+            with suppress(AttemptError):
+                return self._place_on(pod, node_name, beside_claims=True)
+        return self._place_on(pod, node_name, beside_claims=False)
+
+    def _place_on(self, pod: Pod, node_name: str, *, beside_claims: bool) -> Pod:
+        with self._evaluator.view(pod, beside_claims=beside_claims):
             if node_name not in self._cluster.nodes and (sent := self._uncached.get(node_name)):
                 self._cluster.set_node(node_name, sent)
             if (node := self._cluster.nodes.get(node_name)) is None:

@@ -9,11 +9,14 @@ from pilotage.engine.errors import PluginError
 from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.ledger import State
 from pilotage.engine.parts import Parts
+from pilotage.engine.queue.listing import QueuePlace, QueueTotals, WaitingUnit
 from pilotage.model import Pod
+
+__all__ = ["GangProgress", "HeldPlace", "QueuePlace", "QueueTotals", "Status", "WaitingUnit"]
 
 
 class HeldPlace(NamedTuple):
-    """`state` is nominated, planned, reserved or binding."""
+    """`state` is held (for a reservation), nominated, planned, reserved or binding."""
 
     state: str
     node: str
@@ -69,6 +72,27 @@ class Status:
         """The terminating pods whose room a plan holds."""
         awaited = (each for plan in self._parts.planner.plans for each in plan.awaited.values())
         return [each for each in awaited if each.terminating]
+
+    @property
+    def queue_totals(self) -> QueueTotals:
+        return self._parts.listing.totals()
+
+    def queue(self) -> Iterator[WaitingUnit]:
+        """The queued units in order. Do not await while reading it."""
+        return self._parts.listing.units()
+
+    def is_queued(self, pod: Pod) -> bool:
+        member = self._parts.units.members.get(pod.uid)
+        return member.unit.queued if member else self._parts.profiles.queues(pod)
+
+    def outranks_any(self, pod: Pod) -> bool:
+        return self._parts.preemption.outranks_any(pod)
+
+    def place_in_queue(self, pod: Pod) -> QueuePlace | None:
+        return self._parts.listing.place_of(pod) if self.is_queued(pod) else None
+
+    def reason_in_queue(self, pod: Pod) -> str:
+        return self._parts.listing.reason(pod)
 
     def place_of(self, pod: Pod) -> HeldPlace | None:
         claim = self._parts.ledger.claims.get(pod.uid)

@@ -1,14 +1,15 @@
 """Units: the one record of each pod or gang that waits for nodes."""
 
+import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from pilotage.cluster import Cluster, Ints
 from pilotage.engine.clock import Clock
-from pilotage.engine.ledger import Ledger
-from pilotage.engine.plan import Plan
+from pilotage.engine.ledger import Claim, Ledger, State
+from pilotage.engine.plan import Plan, Purpose
 from pilotage.framework import Reject
 from pilotage.model import Pod
 
@@ -20,6 +21,9 @@ MAX_UNOBSERVED = 20_000
 # A gang whose plan failed waits this long, and twice as long after each further failure.
 FIRST_COOL_DOWN_SECONDS = 3.0
 LONGEST_COOL_DOWN_SECONDS = 60.0
+# The same for a lone pod that had its turn, and that kube-scheduler did not bring.
+FIRST_ABSENCE_SECONDS = 30.0
+LONGEST_ABSENCE_SECONDS = 1800.0
 # The epoch of a verdict that has to be worked out again.
 OUTDATED = -1
 
@@ -65,6 +69,13 @@ class Member:
     evict_after: float = 0
     # It is finite for a pod that the watch has not shown.
     forget_at: float = math.inf
+    # Its gate is left alone before then. It is infinite once a patch is on its way.
+    ungate_after: float = 0
+
+    @property
+    def on_its_way(self) -> bool:
+        """Whether it has a plan that does more than wait."""
+        return self.plan is not None and self.plan.purpose is not Purpose.RESERVATION
 
     @property
     def planned_node(self) -> str:
@@ -102,9 +113,12 @@ class Refusal(NamedTuple):
     epoch: int
     until: float
 
-    def stands(self, uid: str, job: str, clock: Clock) -> bool:
-        """Other members get it `until` then, whatever changes. Its author is evaluated again."""
-        current = self.epoch == clock.epoch or (uid != self.author and clock.now() < self.until)
+    def stands(self, uid: str, job: str, now: float, since: int) -> bool:
+        """Whether it is from the epoch `since` or later.
+
+        Other members get it `until` then, whatever changes. Its author is evaluated again.
+        """
+        current = self.epoch >= since or (uid != self.author and now < self.until)
         return current and job in self.jobs
 
 
@@ -125,6 +139,14 @@ class Unit:
     """
 
     gang: str = ""
+    # Counts up, and tells apart units that were created within one second.
+    arrival: int = 0
+    # It goes when the queue says so.
+    queued: bool = False
+    # The epoch of the last change to its own pods.
+    changed: int = 0
+    # A member has a required affinity or spread, which another pod's bind may satisfy.
+    follows_binds: bool = False
     members: dict[str, Member] = field(default_factory=dict)
     plan: Plan | None = None
     # By what was asked: a place, victims for kube-scheduler, or victims to evict.
@@ -140,11 +162,11 @@ class Unit:
         """Why the gang may not be planned again yet, if it may not."""
         return self.cool_down.why if self.cool_down and self.cool_down.until > now else ""
 
-    def back_off(self, why: str, now: float) -> None:
-        """Keep a gang that cannot start from holding its room all the time."""
-        last = self.cool_down.seconds * 2 if self.cool_down else FIRST_COOL_DOWN_SECONDS
-        seconds = min(last, LONGEST_COOL_DOWN_SECONDS)
-        self.cool_down = CoolDown(why, seconds, now + seconds)
+    def last_help(self, clock: Clock) -> int:
+        """The epoch of the last change that could let it fit. Laying a gang out is costly."""
+        if self.gang and not self.follows_binds:
+            return max(clock.eased_epoch, self.changed)
+        return clock.epoch
 
 
 class Membership(Protocol):
@@ -157,20 +179,40 @@ class Membership(Protocol):
 
 
 class Units:
-    """`members` has every unit's members by UID, and `gangs` the gangs' units by key."""
+    """`members` has every unit's members by UID, and `gangs` the gangs' units by key.
+
+    `unsettled` has the members whose `rejected` or `declined` call the loop has to follow up.
+    `observers` are told when a queued unit's pods or claims change.
+    """
 
     def __init__(
-        self, cluster: Cluster, clock: Clock, ledger: Ledger, membership: Membership
+        self,
+        cluster: Cluster,
+        clock: Clock,
+        ledger: Ledger,
+        membership: Membership,
+        is_queued: Callable[[Pod], bool],
     ) -> None:
         self.members: dict[str, Member] = {}
         self.gangs: dict[str, Unit] = {}
+        self.unsettled: dict[str, Member] = {}
+        self.observers: list[Callable[[Unit], None]] = []
         self._cluster, self._clock = cluster, clock
-        self._ledger, self._membership = ledger, membership
+        self._ledger, self._membership, self._is_queued = ledger, membership, is_queued
         self._unobserved: dict[str, Member] = {}
+        # The units with a cool-down or a review to come.
+        self._timed: dict[Unit, None] = {}
+        self._arrivals = itertools.count()
+        ledger.observers.append(self._note_claim)
 
     def gang_of(self, uid: str) -> str:
         member = self.members.get(uid)
         return member.unit.gang if member else ""
+
+    def gangs_in(self, namespace: str) -> list[Unit]:
+        """All of them, if there is no namespace."""
+        prefix = f"{namespace}/" if namespace else ""
+        return [unit for key, unit in self.gangs.items() if key.startswith(prefix)]
 
     def is_settled(self, pod: Pod) -> bool:
         """Whether the watch has shown that a pod which a call names needs no node any more."""
@@ -190,9 +232,10 @@ class Units:
         if cached and cached.uid == pod.uid:
             return self._file(cached, self.gang_of(pod.uid) or self._membership.add(pod))
         before, gang = self.members.get(pod.uid), self._membership.add(pod)
-        if gang and not (before and before.pod == pod):
-            self._clock.changed()
+        differs = not (before and before.pod == pod)
         member = self._unobserved[pod.uid] = self._file(pod, gang)
+        if differs:
+            self.touch(member.unit)
         seconds = UNOBSERVED_MEMBER_SECONDS if gang else UNOBSERVED_SECONDS
         member.forget_at = self._clock.now() + seconds
         if len(self._unobserved) > MAX_UNOBSERVED:
@@ -206,53 +249,100 @@ class Units:
             self._leave_unit(member)
             if not node_name:
                 self._membership.remove(uid)
-            if member.unit.gang:
-                self._clock.changed()
+
+    def touch(self, unit: Unit) -> None:
+        """Something about the unit has changed, and its verdict may have."""
+        if unit.gang:
+            self._clock.changed()
+        unit.changed = self._clock.epoch
+        for tell in self.observers if unit.queued else ():
+            tell(unit)
+
+    def follow_up(self, member: Member) -> None:
+        if self.members.get(member.pod.uid) is member:
+            self.unsettled[member.pod.uid] = member
+
+    def back_off(self, unit: Unit, why: str) -> None:
+        """Keep a unit that cannot start from holding its room all the time."""
+        first, longest = FIRST_ABSENCE_SECONDS, LONGEST_ABSENCE_SECONDS
+        if unit.gang:
+            first, longest = FIRST_COOL_DOWN_SECONDS, LONGEST_COOL_DOWN_SECONDS
+        seconds = min(unit.cool_down.seconds * 2 if unit.cool_down else first, longest)
+        unit.cool_down = CoolDown(why, seconds, self._clock.now() + seconds)
+        self._timed[unit] = None
+
+    def review_at(self, unit: Unit, moment: float) -> None:
+        unit.review_at = moment
+        if moment < math.inf:
+            self._timed[unit] = None
 
     def end_waits(self) -> None:
         """Leave the waking of all pods to whoever leads now."""
         for member in self.members.values():
             member.rejected = member.unit.declined = None
+        self.unsettled.clear()
 
     def expire(self, now: float) -> None:
         for uid in [uid for uid, each in self._unobserved.items() if each.forget_at <= now]:
             if uid not in self._ledger.claims:
                 self.forget(uid)
-        for unit in self.gangs.values():
-            if (last := unit.cool_down) and last.until <= now and not last.over:
+        for unit in [each for each in self._timed if _due(each) <= now]:
+            if (last := unit.cool_down) and last.until <= now:
                 unit.cool_down = last._replace(over=True)
-                self._clock.changed()
             if unit.review_at <= now:
                 unit.review_at = math.inf
-                self._clock.changed()
+            if _due(unit) == math.inf:
+                del self._timed[unit]
+            self.touch(unit)
 
     def next_due(self) -> float:
-        cool_downs = filter(None, (unit.cool_down for unit in self.gangs.values()))
-        times = [each.until for each in cool_downs if not each.over]
-        return min([*times, *(unit.review_at for unit in self.gangs.values())], default=math.inf)
+        return min(map(_due, self._timed), default=math.inf)
+
+    def _note_claim(self, claim: Claim) -> None:
+        if claim.state is not State.HELD and (member := self.members.get(claim.pod.uid)):
+            self.touch(member.unit)
 
     def _file(self, pod: Pod, gang: str) -> Member:
         member = self.members.get(pod.uid)
         if member and member.unit.gang == gang:
             member.pod = pod
+            if not member.unit.queued and self._is_queued(pod):
+                member.unit.queued = True
+                self.touch(member.unit)
             return member
         if member:  # It was moved to another gang, and what was planned for it no longer holds.
             if member.plan and not member.plan.claims[pod.uid].sent:
                 self._ledger.settle(pod.uid, "")
             self._leave_unit(member)
         if (unit := self.gangs.get(gang)) is None:
-            unit = Unit(gang)
+            unit = Unit(gang, next(self._arrivals))
             if gang:
                 self.gangs[gang] = unit
         member = self.members[pod.uid] = unit.members[pod.uid] = Member(unit, pod)
+        unit.queued |= self._is_queued(pod)
+        unit.follows_binds |= follows_binds(pod)
+        self.touch(unit)
         return member
 
     def _leave_unit(self, member: Member) -> None:
         uid, unit = member.pod.uid, member.unit
         del self.members[uid], unit.members[uid]
         self._unobserved.pop(uid, None)
+        self.unsettled.pop(uid, None)
         member.rejected = None
         unit.refusals.clear()
         member.clear_declined()
         if not unit.members:
             self.gangs.pop(unit.gang, None)
+            self._timed.pop(unit, None)
+        self.touch(unit)
+
+
+def follows_binds(pod: Pod) -> bool:
+    """Whether it may fit only once another pod is bound."""
+    return bool(pod.spec.pod_affinity.near) or any(rule.hard for rule in pod.spec.spread)
+
+
+def _due(unit: Unit) -> float:
+    cool_down = unit.cool_down
+    return min(unit.review_at, cool_down.until if cool_down and not cool_down.over else math.inf)

@@ -55,6 +55,4 @@ class WhatIf:
 
     def preemption(self, pod: Pod) -> Proposal | None:
         """Who would leave for the pod, at the hands of kube-scheduler or else of a plugin."""
-        pipeline, propose = self._parts.profiles.of(pod), self._parts.preemption.propose
-        found = propose(pod) if pipeline.profile.preempts else None
-        return found or (propose(pod, evicting=True) if pipeline.hooks("post_filter") else None)
+        return self._parts.preemption.by_any_means(pod)

@@ -11,6 +11,7 @@ from pilotage.framework.events import (
     SchedulingFailed,
 )
 from pilotage.framework.plugin import Arguments, Plugin, filter_plugin, score_plugin
+from pilotage.framework.queueing import Unit, WaitFor
 from pilotage.framework.reports import Device, Finding
 from pilotage.framework.verdicts import SKIP, Fix, Gang, Permission, Reject, Rejection, Skip
 from pilotage.framework.wording import some_of
@@ -46,6 +47,8 @@ __all__ = [
     "Room",
     "SchedulingFailed",
     "Skip",
+    "Unit",
+    "WaitFor",
     "filter_plugin",
     "score_plugin",
     "some_of",

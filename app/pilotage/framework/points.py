@@ -17,11 +17,14 @@ POINTS = {
     "bind": ("bind",),
     "postBind": ("post_bind",),
 }
+# A profile in which a plugin has one of these sends its pods through the queue.
+QUEUE_HOOKS = ("unit_key", "admit", "make_room")
 # These run wherever the plugin is enabled.
 OTHER_HOOKS = (
     *("normalize_score", "decides", "gang_name", "add_pod", "remove_pod", "refresh", "on_event"),
     *("fixes", "notes", "gauges", "bound_objects"),
     *("findings", "devices", "node_usage", "pod_usage"),
+    *QUEUE_HOOKS,
 )
 HOOKS = (*(hook for hooks in POINTS.values() for hook in hooks), *OTHER_HOOKS)
 # The hooks that may wait. All others are part of a decision, which runs to its end in one go.

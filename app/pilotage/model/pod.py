@@ -45,6 +45,8 @@ class Pod(Object):
     deletion_time: float | None = None
     # A container cannot be started, as when its image cannot be pulled.
     stalled: bool = False
+    # It only stands on its node for a reservation, while others end.
+    reserved: bool = False
 
     @property
     def requests(self) -> Mapping[str, int]:

@@ -27,10 +27,11 @@ SPEC_KEYS = (
     *("affinity", "nodeSelector", "tolerations", "topologySpreadConstraints", "overhead"),
     *("resources", "priority", "priorityClassName", "preemptionPolicy", "schedulerName"),
     *("schedulingGates", "resourceClaims", "hostNetwork", "activeDeadlineSeconds"),
-    *("terminationGracePeriodSeconds", "workloadRef", "schedulingGroup"),
+    *("terminationGracePeriodSeconds", "workloadRef", "schedulingGroup", "restartPolicy"),
 )
 CONTAINER_KEYS = ("name", "image", "resources", "ports", "restartPolicy")
 CONTAINER_STATUS_KEYS = ("name", "resources", "allocatedResources")
+QUEUE_GATE = "pilotage/queue"
 ANY_ADDRESS = "0.0.0.0"  # noqa: S104 - a value to compare with, not one to listen on
 
 
@@ -80,6 +81,12 @@ class PodSpec:
     grace_seconds: int
     deadline_seconds: int | None
     native_gang: bool
+    restart_policy: str = "Always"
+
+    @property
+    def foreign_gates(self) -> tuple[str, ...]:
+        """The scheduling gates that Pilotage does not remove."""
+        return tuple(gate for gate in self.gates if gate != QUEUE_GATE)
 
 
 def parse_pod_spec(namespace: str, spec: Fields, status: Fields, infeasible: bool) -> PodSpec:
@@ -147,6 +154,7 @@ def _parse(template: bytes) -> PodSpec:
         grace_seconds=spec.integer("terminationGracePeriodSeconds", 30, bits=64),
         deadline_seconds=spec.integer("activeDeadlineSeconds", bits=64) or None,
         native_gang="workloadRef" in spec or "schedulingGroup" in spec,
+        restart_policy=spec.text("restartPolicy") or "Always",
     )
 
 

@@ -64,6 +64,27 @@ CONTROLLERS = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class Job(Object):
+    """Its pods are stopped `deadline_seconds` after it has `started`."""
+
+    deadline_seconds: int | None
+    started: float | None
+
+
+JOB = Kind(
+    "batch/v1",
+    "Job",
+    "jobs",
+    lambda meta, fields: Job(
+        *meta,
+        fields.child("spec").integer("activeDeadlineSeconds", bits=64) or None,
+        fields.child("status").time("startTime"),
+    ),
+    ("spec.activeDeadlineSeconds", "status.startTime"),
+)
+
+
 class PodCount(NamedTuple):
     """A number of pods, or a percentage of them."""
 

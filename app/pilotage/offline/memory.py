@@ -3,15 +3,23 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from pilotage.cluster import Cluster
 from pilotage.framework import ApiError
 from pilotage.model import POD, Json, Kind, Object, Pod
 from pilotage.model.frozen import FrozenMap
+from pilotage.model.pod_spec import PodSpec
 from pilotage.offline import eviction
 
 T = TypeVar("T", bound=Object)
+
+
+@lru_cache(maxsize=256)
+def _with_gates(spec: PodSpec, gates: tuple[str, ...]) -> PodSpec:
+    """Replicas go on sharing one spec."""
+    return replace(spec, gates=gates)
 
 
 class MemoryApi:
@@ -29,13 +37,15 @@ class MemoryApi:
         return self._cluster.objects(kind).get(key)
 
     async def patch(self, kind: Kind[Any], key: str, patch: Json, subresource: str = "") -> None:  # noqa: ARG002
-        """Only labels and annotations can be patched here."""
+        """Only labels, annotations and scheduling gates can be patched here."""
         if (found := self._cluster.objects(kind).get(key)) is None:
             raise ApiError(404, f"{kind.name} {key} does not exist")
         for part in ("labels", "annotations"):
             merged = {**getattr(found, part), **patch.get("metadata", {}).get(part, {})}
             kept = FrozenMap({name: value for name, value in merged.items() if value is not None})
             found = replace(found, **{part: kept})
+        if (gates := patch.get("spec", {}).get("schedulingGates")) is not None:
+            found = replace(found, spec=_with_gates(found.spec, tuple(g["name"] for g in gates)))
         self._cluster.put(kind, found)
 
     async def bind(

@@ -32,7 +32,18 @@ class SimulatedApi(MemoryApi):
         return await super().get(path, params)
 
     async def patch(self, kind: Kind[Any], key: str, patch: Json, subresource: str = "") -> None:
-        if kind is POD and WOKEN_AT in patch.get("metadata", {}).get("annotations", {}):
-            self._on_woken(key)
-        else:
+        if kind is not POD or not _is_for_the_scheduler(patch):
             await super().patch(kind, key, patch, subresource)
+        elif "spec" in patch:
+            await super().patch(kind, key, patch, subresource)
+            self._on_woken(key)
+        elif WOKEN_AT in patch.get("metadata", {}).get("annotations", {}):
+            self._on_woken(key)
+
+
+def _is_for_the_scheduler(patch: Json) -> bool:
+    return (
+        WOKEN_AT in patch.get("metadata", {}).get("annotations", {})
+        or "schedulingGates" in patch.get("spec", {})
+        or "nominatedNodeName" in patch.get("status", {})
+    )

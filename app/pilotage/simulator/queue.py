@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pilotage.model import Pod
+from pilotage.model.pod_spec import QUEUE_GATE
 
 
 @dataclass(eq=False, slots=True)
@@ -22,6 +23,11 @@ class Entry:
     judged: int = -1
     setbacks: int = 0
     message: str = ""
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether it waits in Pilotage's queue, and is not tried until that lets it go."""
+        return QUEUE_GATE in self.pod.spec.gates
 
 
 class Queue:
@@ -44,7 +50,13 @@ class Queue:
 
     def add(self, pod: Pod, now: float) -> None:
         entry = self.entries[pod.uid] = Entry(pod, (self._key(pod), next(self._arrivals)), now)
-        heapq.heappush(self._active, (entry.rank, entry))
+        if not entry.is_gated:
+            heapq.heappush(self._active, (entry.rank, entry))
+
+    def ungate(self, pod: Pod) -> None:
+        if (entry := self.entries.get(pod.uid)) and entry.is_gated:
+            entry.pod = pod
+            heapq.heappush(self._active, (entry.rank, entry))
 
     def remove(self, uid: str) -> None:
         self.entries.pop(uid, None)

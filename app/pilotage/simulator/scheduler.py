@@ -53,12 +53,15 @@ class Scheduler:
 
     def note_room_freed(self) -> None:
         self._changes += 1
-        self.queue.wake(self.queue.unschedulable.values(), self._engine.now())
+        # Pilotage wakes a queued pod when its turn comes, so trying it before would only cost time.
+        waiting = self.queue.unschedulable.values()
+        self.queue.wake(filter(self._may_take_freed_room, waiting), self._engine.now())
 
     def note_woken(self, key: str) -> None:
         """Pilotage has patched the pod, because it would now fit."""
         pod = self._cluster.pods[key]
         self._last_rejections.pop(shape_of(pod), None)
+        self.queue.ungate(pod)
         if entry := self.queue.unschedulable.get(pod.uid):
             self._retry(entry)
 
@@ -95,7 +98,7 @@ class Scheduler:
         in_gang = engine.status.gang_of(pod)
         if choice.placed is None:
             self._reject(entry, choice.verdicts.message())
-            if not in_gang:
+            if not (in_gang or engine.status.is_queued(pod)):
                 self._last_rejections[shape_of(pod)] = self._changes, entry.message
         elif in_gang or engine.profiles.of(pod).hooks("permit"):
             # This bind may wait for other pods, which have yet to be placed.
@@ -104,8 +107,14 @@ class Scheduler:
         else:
             await self._bind(entry, choice.placed, undo)
 
+    def _may_take_freed_room(self, entry: Entry) -> bool:
+        status = self._engine.status
+        return not status.is_queued(entry.pod) or status.outranks_any(entry.pod)
+
     def _known_rejection(self, pod: Pod) -> str:
         """A long queue is mostly replicas, and one of them may just have been given its answer."""
+        if self._engine.status.place_of(pod):
+            return ""
         changes, message = self._last_rejections.get(shape_of(pod), (-1, ""))
         return message if changes == self._changes else ""
 

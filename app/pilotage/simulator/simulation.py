@@ -53,7 +53,11 @@ class Simulation:
 
     @property
     def pending(self) -> dict[str, str]:
-        return {entry.pod.key: entry.message for entry in self.queue.entries.values()}
+        reason = self.engine.status.reason_in_queue
+        return {
+            each.pod.key: f"in the queue: {reason(each.pod)}" if each.is_gated else each.message
+            for each in self.queue.entries.values()
+        }
 
     @property
     def next_time(self) -> float:

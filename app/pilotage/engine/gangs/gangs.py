@@ -1,7 +1,7 @@
 """Placing gangs: the first member to ask has all of them planned, or none."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,13 +16,16 @@ from pilotage.engine.ledger import Ledger
 from pilotage.engine.pacing import rest_until
 from pilotage.engine.placement.evaluator import Choice, Evaluator
 from pilotage.engine.placement.gang_layout import GangLayout, GangPlacer, GangRequest
+from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.plan import Barrier, Domain, Plan, Purpose
 from pilotage.engine.planner import Planner
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.results import Verdicts
-from pilotage.engine.units import Member, Refusal, Unit, Units
+from pilotage.engine.units import Member, Refusal, Unit, Units, follows_binds
 from pilotage.framework import Reject
 from pilotage.model import Pod
+
+_NO_ROOM = Reject("the nodes lack the resources for the gang")
 
 
 class Placement(NamedTuple):
@@ -50,11 +53,12 @@ class Gangs:
         units: Units,
         evaluator: Evaluator,
         planner: Planner,
+        room: RoomEstimates,
     ) -> None:
         self.status_of = StatusReader(cluster, clock, ledger).of
         self.swap_onto = Swaps(cluster, evaluator, planner).move_to
         self._cluster, self._profiles, self._clock, self._ledger = cluster, profiles, clock, ledger
-        self._groups, self._units = groups, units
+        self._groups, self._units, self._room = groups, units, room
         self._evaluator, self._planner = evaluator, planner
 
     def choose(self, member: Member, pod: Pod, nodes: Nodes, *, pick: bool = True) -> Choice:
@@ -75,8 +79,13 @@ class Gangs:
             node_name = self.swap_onto(member, nodes) or node_name
         return self._evaluator.choose(pod, nodes, domain, prefer=node_name)
 
-    def place(self, member: Member, pod: Pod) -> Placement | Reject:
-        """Where a member goes. If its gang has no plan and can start, this makes one."""
+    def place(
+        self, member: Member, pod: Pod, vet: Callable[[list[Pod]], Reject | None] = lambda _: None
+    ) -> Placement | Reject:
+        """Where a member goes. If its gang has no plan and can start, this makes one.
+
+        `vet` is shown the members that would start, and may refuse them.
+        """
         unit, group = member.unit, self._groups.by_key[member.unit.gang]
         if not self.plan_for(group, pod):
             if refusal := self.cached_refusal(member):
@@ -89,14 +98,34 @@ class Gangs:
             unit.refusals.pop("place", None)
             if isinstance(found, Placement):
                 return found._replace(node=self._claimed_node(pod))
+            if refusal := vet(found.layout.placed):
+                return refusal
             self._start(found)
         return Placement(unit.plan.domain if unit.plan else None, self._claimed_node(pod))
 
     def cached_refusal(self, member: Member) -> Reject | None:
-        pod, unit = member.pod, member.unit
-        refusal = unit.refusals.get("place") if self._clock.now() < unit.review_at else None
-        stands = refusal and refusal.stands(pod.uid, job_of(pod), self._clock)
+        pod, unit, now = member.pod, member.unit, self._clock.now()
+        refusal = unit.refusals.get("place") if now < unit.review_at else None
+        stands = refusal and refusal.stands(pod.uid, job_of(pod), now, unit.last_help(self._clock))
         return refusal.reject if refusal and stands else None
+
+    def lacks_room(self, member: Member) -> bool:
+        """Whether the gang is sure not to start, by its members' resources alone."""
+        unit = member.unit
+        if (refusal := unit.refusals.get("room")) and refusal.stands(
+            "", job_of(member.pod), self._clock.now(), unit.last_help(self._clock)
+        ):
+            return True
+        status = self.status_of(self._groups.by_key[unit.gang], member.pod)
+        if not isinstance(status, GangStatus) or not 0 < status.needed <= len(status.waiting):
+            return False
+        claimed = any(each.uid in self._ledger.claims for each in status.waiting)
+        if claimed or self._room.may_fit(
+            self._room.size_of(status.waiting, status.needed), lent=True
+        ):
+            return False
+        unit.refusals["room"] = Refusal(_NO_ROOM, "", status.jobs, self._clock.epoch, 0)
+        return True
 
     def preview(self, pod: Pod) -> Placement | Reject:
         """What `place` would answer, for any pod. Nothing changes."""
@@ -159,6 +188,17 @@ class Gangs:
             group.key, group.hook.plugin, members, status.needed, status.gang.topology, value
         )
 
+    def request_for(self, pod: Pod) -> GangRequest:
+        """What must be placed for this pod to start: its gang, or the pod alone."""
+        group = self._groups.by_member.get(pod.uid)
+        if not (group and isinstance(status := self.status_of(group, pod), GangStatus)):
+            return GangRequest(pod.key, "", [pod], 1)
+        if not status.needed or len(status.waiting) < status.needed:
+            topology = status.gang.topology if status.domain else ""
+            gang = replace(status.gang, topology=topology)
+            status = replace(status, gang=gang, waiting=[pod], needed=1)
+        return self.request(status)
+
     def placer(self, request: GangRequest) -> GangPlacer:
         return GangPlacer(self._cluster, self._profiles, self._ledger, self._clock, request)
 
@@ -196,9 +236,8 @@ class Gangs:
         jobs: Collection[str] = [job_of(pod)]
         if isinstance(status, GangStatus):
             jobs = status.jobs
-            unit.review_at = (
-                status.settles_at if job_of(pod) and status.settles_at > now else math.inf
-            )
+            settling = job_of(pod) and status.settles_at > now
+            self._units.review_at(unit, status.settles_at if settling else math.inf)
         until = rest_until(started, now)
         unit.refusals["place"] = Refusal(reject, pod.uid, jobs, self._clock.epoch, until)
 
@@ -216,12 +255,7 @@ class Gangs:
 
     def _followers(self, placed: list[Pod]) -> set[str]:
         """The members that fit in their places only because others are in theirs."""
-        asking = [
-            each
-            for each in placed
-            if each.spec.pod_affinity.near or any(rule.hard for rule in each.spec.spread)
-        ]
-        if not asking:
+        if not (asking := list(filter(follows_binds, placed))):
             return set()
         with self._evaluator.view(min(placed, key=lambda each: each.priority)):
             for each in placed:

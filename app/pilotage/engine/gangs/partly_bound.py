@@ -52,7 +52,8 @@ class PartlyBoundGangs:
         if unit.plan and unit.plan.barrier:
             return True
         refusal, pod = unit.refusals.get("place"), next(iter(unit.members.values())).pod
-        return bool(refusal and refusal.stands("", job_of(pod), self._clock))
+        since = unit.last_help(self._clock)
+        return bool(refusal and refusal.stands("", job_of(pod), self._clock.now(), since))
 
     def _plan(self, unit: Unit) -> bool:
         """Returns whether the gang has a remainder, whether or not it fits."""

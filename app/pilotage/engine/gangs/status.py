@@ -77,7 +77,7 @@ class StatusReader:
                 placed.append(each)
             elif claim and claim.state is State.BINDING and (claim.sent or each is not pod):
                 placed.append(claim.pod)
-            elif not each.spec.gates:
+            elif not each.spec.foreign_gates:
                 waiting.append(each)
         # A Job's members that have done their work are not made again.
         succeeded = succeeded_in(run)

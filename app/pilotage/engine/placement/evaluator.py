@@ -9,13 +9,16 @@ import numpy as np
 
 from pilotage.cluster import Cluster, Mask, NodeInfo, Nodes
 from pilotage.cluster.arrays import extremes
-from pilotage.engine.ledger import Ledger, State
+from pilotage.engine.ledger import Ledger, UpTo
 from pilotage.engine.plan import Domain
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.results import Ranked, Scores, Verdicts
-from pilotage.engine.units import Units
+from pilotage.engine.units import Units, follows_binds
 from pilotage.framework import Rejection
 from pilotage.model import Pod
+
+# With more soft claims than this to lift, a pod first tries to fit beside them.
+MANY_CLAIMS = 32
 
 
 @dataclass(slots=True)
@@ -45,14 +48,23 @@ class Evaluator:
         self._cluster, self._profiles, self._ledger, self._units = cluster, profiles, ledger, units
 
     @contextmanager
-    def view(self, pod: Pod) -> Iterator[None]:
-        """A trial without the pod itself, and without the soft claims that it outranks."""
+    def view(self, pod: Pod, *, beside_claims: bool = False) -> Iterator[None]:
+        """A trial without the pod itself, and without the soft claims that give way to it."""
         with self._cluster.trial():
             self._cluster.lift(pod.uid)
-            for uid, claim in self._ledger.soft.items():
-                if claim.pod.spec.priority < pod.spec.priority and not self.same_gang(pod, uid):
-                    self._cluster.lift(uid)
+            for hold, claims in () if beside_claims else self._ledger.by_hold.items():
+                for uid in claims if hold.yields_to(pod) else ():
+                    if not (isinstance(hold, UpTo) and self.same_gang(pod, uid)):
+                        self._cluster.lift(uid)
             yield
+
+    def tries_beside_claims(self, pod: Pod) -> bool:
+        """Whether to look for room beside the claims that give way, before lifting them all."""
+        if len(self._ledger.soft) <= MANY_CLAIMS or follows_binds(pod):
+            return False
+        groups = self._ledger.by_hold.items()
+        yielding = sum(len(claims) for hold, claims in groups if hold.yields_to(pod))
+        return yielding + len(self._ledger.nominated) > MANY_CLAIMS
 
     def same_gang(self, pod: Pod, uid: str) -> bool:
         """Pending members never take room from each other, whatever their priorities."""
@@ -103,6 +115,13 @@ class Evaluator:
         exhaustive: bool = False,
     ) -> Choice:
         """Filter the nodes, and `pick` the best or the one to `prefer`. Nothing is claimed."""
+        if not exhaustive and self.tries_beside_claims(pod):
+            with self.view(pod, beside_claims=True):
+                verdicts = self.filter(pod, nodes, domain)
+                planned = self._cluster.nodes.get(prefer)
+                rows = nodes.rows[verdicts.fits]
+                if planned.row in rows if planned and planned.row in nodes.rows else len(rows):
+                    return self._pick(pod, verdicts, prefer) if pick else Choice(verdicts)
         pipeline = self._profiles.of(pod)
         with self.view(pod):
             verdicts = self.filter(pod, nodes, domain, exhaustive=exhaustive)
@@ -117,12 +136,7 @@ class Evaluator:
                 if not (pick and verdicts.feasible):
                     return Choice(verdicts)
                 scores = pipeline.score(pod, nodes.where(verdicts.fits))
-            preferred = self._cluster.nodes.get(prefer)
-            best = np.flatnonzero(scores.nodes.rows == preferred.row) if preferred else ()
-            if not len(best):
-                best = (scores.total == extremes(scores.total)[1]).nonzero()[0]
-            position = int(verdicts.fits.nonzero()[0][best[self.random.randrange(len(best))]])
-            return Choice(verdicts, scores, position, pipeline.assign(pod, nodes[position]))
+            return self._pick(pod, verdicts, prefer, scores)
 
     def choose_among(self, pod: Pod, feasible: Nodes) -> NodeInfo:
         """The first of the best. Call it inside a `view`."""
@@ -135,16 +149,26 @@ class Evaluator:
         return any(plugin and plugin.recheck != "node" for plugin in reasons)
 
     def score(self, pod: Pod, nodes: Nodes) -> Scores:
-        with self.view(pod):
-            self._lift_nominated()
+        beside_claims = self.tries_beside_claims(pod)
+        with self.view(pod, beside_claims=beside_claims):
+            if not beside_claims:
+                self._lift_nominated()
             return self._profiles.of(pod).score(pod, nodes)
 
+    def _pick(
+        self, pod: Pod, verdicts: Verdicts, prefer: str, scores: Scores | None = None
+    ) -> Choice:
+        pipeline, nodes = self._profiles.of(pod), verdicts.nodes
+        scores = scores or pipeline.score(pod, nodes.where(verdicts.fits))
+        preferred = self._cluster.nodes.get(prefer)
+        best = np.flatnonzero(scores.nodes.rows == preferred.row) if preferred else ()
+        if not len(best):
+            best = (scores.total == extremes(scores.total)[1]).nonzero()[0]
+        position = int(verdicts.fits.nonzero()[0][best[self.random.randrange(len(best))]])
+        return Choice(verdicts, scores, position, pipeline.assign(pod, nodes[position]))
+
     def _lift_nominated(self) -> bool:
-        nominated = [
-            uid
-            for uid, claim in self._ledger.soft.items()
-            if claim.state is State.NOMINATED and uid in self._cluster.placed
-        ]
+        nominated = sorted(uid for uid in self._ledger.nominated if uid in self._cluster.placed)
         for uid in nominated:
             self._cluster.lift(uid)
         return bool(nominated)

@@ -41,7 +41,7 @@ class Preemption:
         gangs: Gangs,
         leaving: Leaving,
     ) -> None:
-        self.leaving = leaving
+        self.leaving, self._profiles = leaving, profiles
         self._cluster, self._clock, self._groups, self._units = cluster, clock, groups, units
         self._evaluator, self._planner, self._gangs = evaluator, planner, gangs
         self._priorities = cluster.tally(by_priority)
@@ -55,6 +55,9 @@ class Preemption:
         member = self._units.members.get(pod.uid)
         plans = (member.plan, member.unit.plan) if member else ()
         return next((each for each in plans if each and each.purpose is Purpose.PREEMPTION), None)
+
+    def outranks_any(self, pod: Pod) -> bool:
+        return any(each < pod.priority for each in self._priorities.keys)
 
     def scope(self, pod: Pod) -> GangStatus | Placement | None:
         """Whether to preempt for a whole gang, for the pod alone, or not at all.
@@ -81,7 +84,7 @@ class Preemption:
     ) -> Proposal | None:
         """The cheapest way to make room, `among` these nodes or anywhere. Nothing changes."""
         scope = self.scope(pod)
-        if scope is None or not any(each < pod.priority for each in self._priorities.keys):
+        if scope is None or not self.outranks_any(pod):
             return None
         nodes = self._cluster.all_nodes() if among is None else among
         if isinstance(scope, Placement):
@@ -90,6 +93,14 @@ class Preemption:
         request = self._request(scope)
         with self._searching(pod, request.weakest, evicting) as proposals:
             return proposals.for_gang(self._gangs.placer(request), request.needed, nodes)
+
+    def by_any_means(self, pod: Pod) -> Proposal | None:
+        """Who would leave for the pod, at the hands of kube-scheduler or else of a plugin."""
+        pipeline = self._profiles.of(pod)
+        found = self.propose(pod) if pipeline.profile.preempts else None
+        if found or not pipeline.hooks("post_filter"):
+            return found
+        return self.propose(pod, evicting=True)
 
     def vet(
         self, pod: Pod, candidates: Mapping[str, Victims], domain: Domain | None
@@ -104,9 +115,10 @@ class Preemption:
     ) -> Proposal | None:
         """As `propose`, but the members of a gang share a search that found nothing."""
         pod, refusals, asked = member.pod, member.unit.refusals, "evict" if evicting else "preempt"
-        if (last := refusals.get(asked)) and last.stands(pod.uid, job_of(pod), self._clock):
+        started, last = self._clock.now(), refusals.get(asked)
+        if last and last.stands(pod.uid, job_of(pod), started, self._clock.epoch):
             return None
-        started, proposal = self._clock.now(), self.propose(pod, among=among, evicting=evicting)
+        proposal = self.propose(pod, among=among, evicting=evicting)
         refusals.pop(asked, None)
         if not proposal and member.unit.gang and isinstance(scope := self.scope(pod), GangStatus):
             until = rest_until(started, self._clock.now())

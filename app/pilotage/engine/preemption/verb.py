@@ -23,8 +23,11 @@ class PreemptVerb:
         self._cluster, self._clock = cluster, clock
         self._planner, self._gangs, self._preemption = planner, gangs, preemption
 
-    def answer(self, member: Member, pod: Pod, candidates: Candidates) -> dict[str, Victims]:
-        scope, answer, unit = self._preemption.scope(pod), {}, member.unit
+    def answer(
+        self, member: Member, pod: Pod, candidates: Candidates, *, admitted: bool
+    ) -> dict[str, Victims]:
+        """It declines for a unit that the queue has not `admitted`."""
+        scope, answer, unit = self._preemption.scope(pod) if admitted else None, {}, member.unit
         if isinstance(scope, GangStatus):
             answer = self._for_member(member)
         elif scope is not None:

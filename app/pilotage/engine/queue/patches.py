@@ -35,21 +35,42 @@ class Patches:
         """
         await self._send("recall", pod, _nomination(node_name), self._stamp() | _nomination(None))
 
+    async def nominate(self, pod: Pod, node_name: str | None) -> None:
+        """For a gated pod, which needs no waking."""
+        await self._patch("nominate", pod, _nomination(node_name) | _identity(pod), "status")
+
+    async def remove_gate(self, pod: Pod) -> None:
+        """Others' gates are written back. If one has just gone, the API server refuses that."""
+        gates = [{"name": each} for each in pod.spec.foreign_gates]
+        await self._patch("ungate", pod, {"spec": {"schedulingGates": gates}} | _identity(pod), "")
+        self._note_done("ungate", pod, pod.nominated_node or None)
+
     async def _send(self, action: str, pod: Pod, *patches: Json, node: str | None = None) -> None:
+        for patch in patches:
+            # Through `status`, which takes annotations too, and needs no right to change a pod.
+            await self._patch(action, pod, patch, "status")
+        self._note_done(action, pod, node)
+
+    async def _patch(self, action: str, pod: Pod, patch: Json, subresource: str) -> None:
         try:
-            for patch in patches:
-                # Through `status`, which takes annotations too, and needs no right to change a pod.
-                await self._api.patch(POD, pod.key, patch, "status")
+            await self._api.patch(POD, pod.key, patch, subresource)
         except ApiError as error:
             if error.status != 404:
                 log.warning(f"{action} failed", pod=pod.key, error=str(error))
             raise
+
+    def _note_done(self, action: str, pod: Pod, node: str | None) -> None:
         self._history.actions[action] += 1
         log.info(action, pod=pod.key, node=node)
 
     def _stamp(self) -> Json:
         moment = datetime.fromtimestamp(self._clock.now(), UTC).isoformat(timespec="milliseconds")
         return {"metadata": {"annotations": {WOKEN_AT: moment}}}
+
+
+def _identity(pod: Pod) -> Json:
+    """It makes the patch fail on a new pod of the same name."""
+    return {} if pod.uid == pod.key else {"metadata": {"uid": pod.uid}}
 
 
 def _nomination(node_name: str | None) -> Json:

@@ -14,6 +14,7 @@ from pilotage.engine.ledger import Ledger
 from pilotage.engine.plan import Purpose
 from pilotage.engine.preemption.evictions import Evictions
 from pilotage.engine.preemption.verb import PreemptVerb
+from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.patches import Patches
 from pilotage.engine.queue.searches import Wanted
 from pilotage.engine.tasks import Tasks
@@ -34,11 +35,13 @@ class Recalls:
         ledger: Ledger,
         units: Units,
         verb: PreemptVerb,
+        admission: Admission,
         evictions: Evictions,
         patches: Patches | None,
         tasks: Tasks,
     ) -> None:
         self._clock, self._ledger, self._units, self._verb = clock, ledger, units, verb
+        self._admission = admission
         self._evictions, self._patches, self._tasks = evictions, patches, tasks
 
     def review(self, wanted: list[Wanted]) -> None:
@@ -57,7 +60,7 @@ class Recalls:
         return min(map(self._due, self._calls()), default=math.inf)
 
     def _calls(self) -> Iterator[Declined]:
-        members = self._units.members.values()
+        members = self._units.unsettled.values()
         return (call for each in members if (call := each.unit.declined) and call.member is each)
 
     def _due(self, call: Declined) -> float:
@@ -73,13 +76,15 @@ class Recalls:
         if unit.declined is not call or self._patches is None:
             return
         call.checked, call.judged = self._clock.now(), self._clock.epoch
+        if not self._admission.may_preempt(member):
+            return
         claim = self._ledger.claims.get(member.pod.uid)
         if claim and not claim.state.soft:
             unit.declined = None
             return
         if (
             member.plan
-            and member.plan.purpose is not Purpose.PREEMPTION
+            and member.plan.purpose not in (Purpose.PREEMPTION, Purpose.RESERVATION)
             and not call.failed_recall_node
         ):
             return  # It is being steered, and a recall would wipe the nomination.
@@ -105,3 +110,4 @@ class Recalls:
             call.judged, call.failed_recall_node = OUTDATED, node_name
             if member.unit.members.get(member.pod.uid) is member:
                 member.unit.declined = member.unit.declined or call
+                self._units.follow_up(member)

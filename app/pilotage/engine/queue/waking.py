@@ -18,6 +18,7 @@ from pilotage.engine.placement.shapes import shape_of
 from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.planner import Planner
 from pilotage.engine.preemption.evictions import Evictions
+from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.patches import Patches
 from pilotage.engine.queue.searches import Wanted
 from pilotage.engine.tasks import Tasks
@@ -47,12 +48,13 @@ class Waker:
         planner: Planner,
         gangs: Gangs,
         evictions: Evictions,
+        admission: Admission,
         patches: Patches | None,
         tasks: Tasks,
     ) -> None:
         self._cluster, self._clock, self._units, self._evaluator = cluster, clock, units, evaluator
         self._planner, self._gangs, self._evictions = planner, gangs, evictions
-        self._patches, self._tasks = patches, tasks
+        self._admission, self._patches, self._tasks = admission, patches, tasks
         # The shapes of the lone pods that fit on no node at all in that epoch.
         self._hopeless: tuple[int, set[Hashable]] = OUTDATED, set()
 
@@ -62,16 +64,20 @@ class Waker:
         for member in members:
             if member.pod.failure and not (member.pod.spec.gates or member.rejected):
                 member.rejected = LastRejection(everywhere, now, inherited=True)
+                self._units.follow_up(member)
 
     def note_rejection(self, member: Member, pod: Pod, offered: Nodes) -> None:
         now = self._clock.now()
         last = member.rejected = member.rejected or LastRejection(offered.rows, now)
+        self._units.follow_up(member)
         if now > last.time + FORGET_SECONDS / 4:
             last.steers, last.tried = 0, set()
         if node := self._cluster.nodes.get(pod.nominated_node):
             # It is offered alone first, and the full list follows within the same attempt.
             just_offered = node.row in last.offered and now < last.due < math.inf
-            if node.row in offered.rows or just_offered:
+            # kube-scheduler may not have seen the victims go yet.
+            clearing = member.plan and member.plan.purpose is Purpose.PREEMPTION
+            if node.row in offered.rows or just_offered or clearing:
                 last.tried.discard(node.name)
             else:
                 last.tried.add(node.name)
@@ -88,6 +94,8 @@ class Waker:
             return False
         if member.plan and member.plan.barrier:
             return True
+        if member.unit.queued and not self._admission.may_preempt(member):
+            return False
         placement = self._gangs.cached_refusal(member) or self._gangs.preview(pod)
         if isinstance(placement, Reject):
             return False
@@ -101,13 +109,18 @@ class Waker:
 
         Pods that fit nowhere and could have victims evicted are added to `wanted`.
         """
-        rejected = [each for each in self._units.members.values() if each.rejected]
-        for member in sorted(rejected, key=lambda each: -each.pod.spec.priority):
-            last, now = member.rejected, self._clock.now()
-            if last is None or last.time + FORGET_SECONDS < now:
-                member.rejected = None
-            elif last.due <= now:
-                if last.judged != self._clock.epoch:
+        unsettled, now, due = self._units.unsettled, self._clock.now(), []
+        for uid, member in list(unsettled.items()):
+            last = member.rejected
+            if last and last.time + FORGET_SECONDS < now and not member.unit.queued:
+                last = member.rejected = None
+            if not (member.unit.declined or (last and self._is_ours(member))):
+                del unsettled[uid]
+            elif last and self._due(member, last) <= now:
+                due.append(member)
+        for member in sorted(due, key=lambda each: -each.pod.spec.priority):
+            if (last := member.rejected) and last.due <= (now := self._clock.now()):
+                if self._is_outdated(member, last):
                     self._review(member, last)
                     yield
                 if self._search_due(member, last) <= now:
@@ -115,11 +128,19 @@ class Waker:
                     wanted.append(Wanted(last.searched, member.pod.priority, search))
 
     def next_due(self) -> float:
-        due, epoch = math.inf, self._clock.epoch
-        for member in self._units.members.values():
-            if last := member.rejected:
-                due = min(due, last.due if last.judged != epoch else self._search_due(member, last))
-        return due
+        members = self._units.unsettled.values()
+        times = (self._due(each, each.rejected) for each in members if each.rejected)
+        return min(times, default=math.inf)
+
+    def _is_ours(self, member: Member) -> bool:
+        """A queued pod sleeps until the queue gives it a plan, unless victims could help it."""
+        return not member.unit.queued or member.on_its_way or self._evictions.could_help(member)
+
+    def _is_outdated(self, member: Member, last: LastRejection) -> bool:
+        return last.judged < member.unit.last_help(self._clock)
+
+    def _due(self, member: Member, last: LastRejection) -> float:
+        return last.due if self._is_outdated(member, last) else self._search_due(member, last)
 
     def _search_due(self, member: Member, last: LastRejection) -> float:
         if not last.wants_victims:
@@ -134,6 +155,9 @@ class Waker:
             self._note_hopeless(member, last)
             return
         try:
+            if self._must_wait(member):
+                self._note_hopeless(member, last)
+                return
             if self._patches is None and member.unit.gang and self._would_start(member):
                 last.due = math.inf
                 return
@@ -149,6 +173,13 @@ class Waker:
             self._planner.cancel(plan, why, cool_down=True)
         else:
             self._note_hopeless(member, last)
+
+    def _must_wait(self, member: Member) -> bool:
+        """For its turn, or because its gang plainly lacks the room. That spares a layout."""
+        unit = member.unit
+        if member.on_its_way or not (unit.queued or unit.gang):
+            return False
+        return unit.queued or (not unit.plan and self._gangs.lacks_room(member))
 
     def _would_start(self, member: Member) -> bool:
         return not (
@@ -166,12 +197,13 @@ class Waker:
             self._hopeless[1].add(shape_of(member.pod))
 
     def _search(self, member: Member, last: LastRejection) -> None:
-        if member.rejected is last and last.judged != self._clock.epoch:
+        if member.rejected is last and self._is_outdated(member, last):
             self._review(member, last)
         if member.rejected is not last or not last.wants_victims:
             return
         last.wants_victims = False
-        if self._evictions.could_help(member):  # kube-scheduler may have nominated a node since.
+        # kube-scheduler may have nominated a node since.
+        if self._evictions.could_help(member) and self._admission.may_preempt(member):
             last.searched = self._clock.now()
             self._evictions.start(member, partial(self._preemption_nodes, member.pod, last))
 
@@ -190,7 +222,7 @@ class Waker:
             return
         last.steers += 1
         until = self._clock.now() + STEERED_SECONDS
-        if plan and plan.purpose is Purpose.GANG:
+        if plan and plan.purpose in (Purpose.GANG, Purpose.ADMISSION):
             self._planner.place(plan, placed)
         elif plan and member.planned_node == placed.node_name:
             plan.expires = max(plan.expires, until)
@@ -231,4 +263,5 @@ class Waker:
 
 def _is_plain(member: Member, last: LastRejection) -> bool:
     """Whether its verdict is that of any pod of its shape."""
-    return not (member.unit.gang or member.plan or last.tried) and last.steers < MAX_STEERS
+    unit = member.unit
+    return not (unit.gang or unit.queued or member.plan or last.tried) and last.steers < MAX_STEERS

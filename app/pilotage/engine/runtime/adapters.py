@@ -11,8 +11,9 @@ import numpy as np
 from pilotage.cluster import Floats, Nodes
 from pilotage.cluster.arrays import extremes
 from pilotage.engine.runtime.hooks import NonsenseError
+from pilotage.engine.runtime.sort_keys import sortable
 from pilotage.engine.runtime.threads import in_thread
-from pilotage.framework import Gang, Plugin, Reject, Rejection
+from pilotage.framework import Gang, Plugin, Reject, Rejection, WaitFor
 from pilotage.model import Pod
 from pilotage.model.errors import quoted
 
@@ -28,6 +29,8 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "bind": (bool, Reject),
     "gang_name": (str,),
     "gang": (Gang, Reject),
+    "admit": (Reject,),
+    "make_room": (WaitFor,),
 }
 # These return an iterable, which is used up under the deadline.
 _MANY = frozenset({"fixes", "notes", "bound_objects", "findings", "devices"})
@@ -39,6 +42,8 @@ def adapted(plugin: Plugin, hook: str) -> Function:
         return _filter(plugin, method, per_node=hook == "filter")
     if hook in ("score", "score_nodes"):
         return _score(plugin, method, per_node=hook == "score")
+    if hook == "unit_key":
+        return lambda unit: sortable(method(unit))
     if hook in _MANY:
         return lambda *args: list(method(*args) or ())
     if hook in ("on_event", "refresh") and not inspect.iscoroutinefunction(method):

@@ -1,13 +1,17 @@
 """The policy's profiles, each with its plugins running."""
 
+from typing import Any
+
 from pilotage.cluster import Cluster
 from pilotage.engine.clock import Clock
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.pipeline import Pipeline
 from pilotage.framework import Api, Plugin
 from pilotage.framework.plugin import Host
+from pilotage.framework.points import QUEUE_HOOKS
 from pilotage.framework.policy import Policy
-from pilotage.model import Pod
+from pilotage.model import Kind, Pod
+from pilotage.model.pod_spec import QUEUE_GATE
 
 MAX_SERVED = 64
 
@@ -24,6 +28,9 @@ class Profiles:
         }
         self.first = next(iter(self.pipelines.values()))
         self.served = set(self.pipelines)
+        self._queueing = {
+            each for each in self.pipelines.values() if any(map(each.hooks, QUEUE_HOOKS))
+        }
 
     @property
     def plugins(self) -> list[Plugin]:
@@ -36,8 +43,18 @@ class Profiles:
         """That method of every plugin of every profile."""
         return [hook for line in self.pipelines.values() for hook in line.hooks(name)]
 
+    def reads_for(self, kind: Kind[Any], hook: str) -> bool:
+        """Whether a plugin with that method watches this kind."""
+        return any(kind in each.kinds and hasattr(each, hook) for each in self.plugins)
+
     def serves(self, pod: Pod) -> bool:
         return pod.spec.scheduler_name in self.served
+
+    def queues(self, pod: Pod) -> bool:
+        """Whether the pod waits in Pilotage's queue."""
+        if not (self._queueing or pod.spec.gates):
+            return False
+        return self.serves(pod) and (QUEUE_GATE in pod.spec.gates or self.of(pod) in self._queueing)
 
     def note_caller(self, pod: Pod) -> bool:
         """Serve the scheduler that asks about this pod. Returns whether it is a new one."""

@@ -1,0 +1,172 @@
+"""Filing the queued units that could start: each in its lane, and each lane in order."""
+
+import bisect
+import math
+from collections.abc import Iterator, Sequence
+
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.gangs.gangs import Gangs
+from pilotage.engine.gangs.membership import PodGroups, job_of
+from pilotage.engine.gangs.status import GangStatus
+from pilotage.engine.ledger import Ledger, State
+from pilotage.engine.placement.room import RoomEstimates, Size
+from pilotage.engine.queue.entries import Entry, Lane, Order, view_of
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.units import Member, Unit, Units
+from pilotage.framework import Reject
+from pilotage.model import Pod
+
+# Keys may change with time alone, so lanes are sorted again, this many keys a step.
+RESORT_AFTER_SECONDS = 5.0
+RESORTED_A_STEP = 128
+
+
+class Lanes:
+    """`entries` has the units that wait for their turn, and `blocked` those that could not use it.
+
+    A unit that has changed is in neither until `file` has come to it.
+    """
+
+    def __init__(
+        self,
+        profiles: Profiles,
+        clock: Clock,
+        ledger: Ledger,
+        groups: PodGroups,
+        units: Units,
+        gangs: Gangs,
+        room: RoomEstimates,
+        order: Order,
+    ) -> None:
+        self.entries: dict[Unit, Entry] = {}
+        self.blocked: dict[Unit, str] = {}
+        self.changed: dict[Unit, None] = {}
+        self._profiles, self._clock, self._ledger, self._groups = profiles, clock, ledger, groups
+        self._units, self._gangs, self._room, self._order = units, gangs, room, order
+        self._lanes: dict[tuple[str, Size], Lane] = {}
+        self._credit = 0
+        units.observers.append(self.remove)
+
+    def __iter__(self) -> Iterator[Lane]:
+        return iter(list(self._lanes.values()))
+
+    def remove(self, unit: Unit) -> None:
+        self.blocked.pop(unit, None)
+        if unit.members:
+            self.changed[unit] = None
+        else:
+            self.changed.pop(unit, None)
+        if (entry := self.entries.pop(unit, None)) and (lane := entry.lane) is not None:
+            entry.lane = None
+            if entry in lane.arrivals:
+                del lane.arrivals[entry]
+            else:
+                lane.entries.remove(entry)
+            if not lane:
+                del self._lanes[lane.namespace, lane.size]
+
+    def file(self, unit: Unit) -> Entry | None:
+        del self.changed[unit]
+        try:
+            entry = self._entry(unit)
+        except PluginError as error:
+            entry = str(error)
+        if isinstance(entry, str):
+            self.blocked[unit] = entry
+        elif entry:
+            key = entry.view.namespace, entry.size
+            if (lane := self._lanes.get(key)) is None:
+                lane = self._lanes[key] = Lane(*key, sorted_at=self._clock.now())
+            entry.lane, entry.size, self.entries[unit] = lane, lane.size, entry
+            lane.arrivals[entry] = None
+            return entry
+        return None
+
+    def take_changed(self) -> list[Unit]:
+        """For shadow mode, which files nobody."""
+        units, self.changed = list(self.changed), {}
+        return units
+
+    def entry_for(self, pod: Pod) -> Entry:
+        """The entry that the pod starts with. One is made up for a pod that has none."""
+        member = self._units.members.get(pod.uid)
+        entry = self.entries.get(member.unit) if member else None
+        if entry and (entry.together or entry.view.pods[0].uid == pod.uid):
+            return entry
+        return self._made(member.unit if member else Unit(), [pod], 1)
+
+    def in_order(self, lane: Lane) -> list[Entry]:
+        if len(lane.arrivals) * 16 > len(lane.entries):
+            lane.entries += lane.arrivals
+            lane.entries.sort(key=self._order.key)
+        else:
+            for entry in lane.arrivals:
+                bisect.insort(lane.entries, entry, key=self._order.key)
+        lane.arrivals.clear()
+        return lane.entries
+
+    def sort_again(self) -> bool:
+        """Sort the lanes that have gone longest without, and say whether anything moved."""
+        now, moved = self._clock.now(), False
+        self._credit = min(self._credit + RESORTED_A_STEP, len(self.entries))
+        while self._lanes:
+            key, lane = next(iter(self._lanes.items()))
+            if len(lane) > self._credit or now < lane.sorted_at + RESORT_AFTER_SECONDS:
+                break
+            before = self.in_order(lane)
+            lane.entries, lane.sorted_at = sorted(before, key=self._order.key), now
+            moved |= lane.entries != before
+            self._credit -= len(lane)
+            self._lanes[key] = self._lanes.pop(key)
+        return moved
+
+    def _entry(self, unit: Unit) -> Entry | str | None:
+        """Or why it cannot start, or `None` if all of it is on its way."""
+        plan = unit.plan
+        if plan and plan.state is not State.HELD:
+            return None
+        waiting = [each.pod for each in unit.members.values() if self._waits(each)]
+        ready = [each for each in waiting if not each.spec.foreign_gates]
+        if waiting and not ready:
+            return f"waiting for scheduling gates: [{' '.join(waiting[0].spec.foreign_gates)}]"
+        if not unit.gang:
+            return self._made(unit, ready, 1) if ready else None
+        why, runs = None, dict[str, Pod]()
+        for pod in sorted(ready, key=_age):
+            runs.setdefault(job_of(pod), pod)
+        # The runs of a gang start one after another, the oldest that is complete first.
+        for pod in runs.values():
+            found = self._gang_entry(unit, pod)
+            if isinstance(found, Entry):
+                return found
+            why = why or found
+        return why
+
+    def _gang_entry(self, unit: Unit, pod: Pod) -> Entry | str:
+        status = self._gangs.status_of(self._groups.by_key[unit.gang], pod)
+        if isinstance(status, Reject):
+            return status.text
+        if not (isinstance(status, GangStatus) and status.needed):
+            return self._made(unit, [pod], 1)
+        if len(status.waiting) < status.needed:
+            if job_of(pod) and status.settles_at > self._clock.now():
+                self._units.review_at(unit, status.settles_at)
+            return f"waiting for members: {len(status.waiting)} of {status.gang.size} exist"
+        entry = self._made(unit, sorted(status.waiting, key=_age), status.needed)
+        entry.together = True
+        return entry
+
+    def _made(self, unit: Unit, pods: Sequence[Pod], needed: int) -> Entry:
+        view = view_of(unit.gang or pods[0].key, pods[:needed], self._clock.now())
+        rank = self._order.rank(view, unit.arrival if unit.members else math.inf)
+        size = self._room.size_of(pods, needed)
+        return Entry(unit, view, self._profiles.of(pods[0]), size, rank)
+
+    def _waits(self, member: Member) -> bool:
+        claim = self._ledger.claims.get(member.pod.uid)
+        return claim is None or claim.state is State.HELD
+
+
+def _age(pod: Pod) -> float:
+    return pod.created

@@ -1,0 +1,155 @@
+"""The queue as people read it: who waits, in which order, and for what."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.placement.room import RoomEstimates
+from pilotage.engine.queue.admission import Admission
+from pilotage.engine.queue.entries import Entry, Order
+from pilotage.engine.queue.gates import is_gated
+from pilotage.engine.queue.lanes import Lanes
+from pilotage.engine.queue.reservations import Reservations
+from pilotage.engine.units import Unit, Units
+from pilotage.framework import some_of
+from pilotage.model import Pod
+
+STARTING = "it has its turn, and is being placed"
+
+
+class WaitingUnit(NamedTuple):
+    """`state` is starting, waiting or blocked. A blocked unit could not use its turn."""
+
+    key: str
+    state: str
+    pods: int
+    priority: int
+    since: float
+    gated: bool
+    reason: str
+    reserved: tuple[str, ...] = ()
+    expected_start: float | None = None
+
+
+class QueuePlace(NamedTuple):
+    """`place` counts from 1 among the `length` units that wait for their turn, and is 0 if none."""
+
+    unit: WaitingUnit
+    place: int
+    length: int
+    ahead: list[str]
+
+
+class QueueTotals(NamedTuple):
+    waiting: int
+    blocked: int
+    reservations: int
+    oldest_since: float | None
+
+
+class Listing:
+    """Nothing here changes a decision. A unit that changed within the last step is left out."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        units: Units,
+        room: RoomEstimates,
+        order: Order,
+        lanes: Lanes,
+        admission: Admission,
+        reservations: Reservations,
+    ) -> None:
+        self._clock, self._units, self._room, self._order = clock, units, room, order
+        self._lanes, self._admission, self._reservations = lanes, admission, reservations
+
+    def units(self) -> Iterator[WaitingUnit]:
+        """Those that are starting, then those that wait in their order, then the blocked."""
+        lanes, members = self._lanes, self._units.members.values()
+        queued = dict.fromkeys(each.unit for each in members if each.unit.queued)
+        for unit in sorted(queued, key=lambda each: each.arrival):
+            if not (unit in lanes.entries or unit in lanes.blocked or unit in lanes.changed):
+                yield self._without_entry(unit)
+        yield from map(self._waiting, self._in_order())
+        yield from map(self._without_entry, list(lanes.blocked))
+
+    def place_of(self, pod: Pod, most_ahead: int = 5) -> QueuePlace | None:
+        """For a pod that is only asked about, it is the place that the pod would get."""
+        member, lanes = self._units.members.get(pod.uid), self._lanes
+        if member and (member.on_its_way or member.unit in lanes.blocked):
+            return QueuePlace(self._without_entry(member.unit), 0, len(lanes.entries), [])
+        entry = lanes.entry_for(pod)
+        order = list(self._in_order(entry))
+        place = order.index(entry)
+        ahead = [each.view.key for each in order[: min(place, most_ahead)]]
+        return QueuePlace(self._waiting(entry), place + 1, len(order), ahead)
+
+    def totals(self) -> QueueTotals:
+        lanes = self._lanes
+        oldest = min((each.view.since for each in lanes.entries.values()), default=None)
+        reservations = len(self._reservations.all)
+        return QueueTotals(len(lanes.entries), len(lanes.blocked), reservations, oldest)
+
+    def reason(self, pod: Pod) -> str:
+        member = self._units.members.get(pod.uid)
+        if member and (member.on_its_way or member.unit in self._lanes.blocked):
+            return self._without_entry(member.unit).reason
+        return self._reason(self._lanes.entry_for(pod))
+
+    def _in_order(self, *more: Entry) -> Iterator[Entry]:
+        by_kind: dict[tuple[str, ...], list[Entry]] = {}
+        for entry in dict.fromkeys((*self._lanes.entries.values(), *more)):
+            by_kind.setdefault(self._order.kind_of_key(entry), []).append(entry)
+        runs = [sorted(each, key=self._order.key) for each in by_kind.values()]
+        return heapq.merge(*runs, key=lambda each: each.rank)
+
+    def _waiting(self, entry: Entry) -> WaitingUnit:
+        view, reservation = entry.view, self._reservations.of(entry.unit)
+        start = reservation.start if reservation else math.inf
+        return WaitingUnit(
+            view.key,
+            "waiting",
+            len(entry.unit.members) or len(view.pods),
+            view.priority,
+            view.since,
+            is_gated(entry.pod),
+            self._reason(entry),
+            tuple(sorted(reservation.nodes)) if reservation else (),
+            max(start, self._clock.now()) if start < math.inf else None,
+        )
+
+    def _without_entry(self, unit: Unit) -> WaitingUnit:
+        pods, why = [each.pod for each in unit.members.values()], self._lanes.blocked.get(unit)
+        return WaitingUnit(
+            unit.gang or pods[0].key,
+            "blocked" if why else "starting",
+            len(pods),
+            min(each.priority for each in pods),
+            min(each.created or self._clock.now() for each in pods),
+            any(map(is_gated, pods)),
+            why or STARTING,
+        )
+
+    def _reason(self, entry: Entry) -> str:
+        room, size = self._room, entry.size
+        try:
+            if refusal := self._admission.refusal(entry):
+                return refusal.text
+        except PluginError as error:
+            return str(error)
+        if why := entry.unit.cooling_down(self._clock.now()):
+            return f"backing off: {why}"
+        if room.may_fit(size, lent=True):
+            reservations = self._reservations
+            closed = (each for each in reservations.all if not reservations.lets_pass(each, entry))
+            if not room.may_fit(size) and (holders := [each.entry.view.key for each in closed]):
+                return f"the free room is reserved for {some_of(holders)}"
+            return entry.refusal.text if entry.refusal else "waiting for its turn"
+        possible = sum(min(int(room.capacity(need).sum()), count) for need, count in size.counts)
+        if possible < size.needed:
+            return "it would not fit even if the nodes that it may use were empty"
+        lacking = dict.fromkeys(name for need, _ in size.counts for name in room.lacking(need))
+        return f"waiting for {some_of(list(lacking))}" if lacking else "waiting for room"

@@ -1,0 +1,42 @@
+"""What the queue's hooks are given, and what `make_room` answers."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+
+from pilotage.model import Pod
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """A lone pod, or the members of a gang that start together.
+
+    `key` is the pod's or the gang's `namespace/name`. `priority` is the lowest of its pods, `since`
+    is when the first was created, and `requests` adds up what they ask for.
+    """
+
+    key: str
+    namespace: str
+    pods: tuple[Pod, ...]
+    priority: int
+    since: float
+    requests: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class WaitFor:
+    """Reserve the room that will be free soonest, from the time `after` on. Nobody is evicted.
+
+    `ends(pod)` is the time by which a pod will be gone: `math.inf` if it will end and nobody knows
+    when, and `None` if it runs for ever. A pending pod is taken to start now. No reservation is
+    made while `limit` units that are ahead hold nodes which this one could use.
+    """
+
+    ends: Callable[[Pod], float | None]
+    _: KW_ONLY
+    after: float = -math.inf
+    limit: int = 1
+
+    def __post_init__(self) -> None:
+        if not callable(self.ends) or math.isnan(self.after) or self.limit < 0:
+            raise ValueError("WaitFor needs a function, a time and a limit of 0 or more")

@@ -1,0 +1,48 @@
+"""Backfill."""
+
+import math
+
+from pydantic import Field
+
+from pilotage.framework import Arguments, Plugin, Pod, Unit, WaitFor
+from pilotage.model.workloads import JOB
+
+MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
+# A pod that is this far past the end of its grace period is stuck, and may stay for ever.
+STUCK_SECONDS = 300
+
+
+class Backfill(Plugin):
+    """Reserves room for a unit that has waited, and lends it to pods that will end in time."""
+
+    class Args(Arguments):
+        reserve_after_seconds: float = Field(300, ge=0)
+        max_reservations: int = Field(1, ge=0, le=100)
+
+    args: Args
+    kinds = (JOB,)
+
+    def make_room(self, unit: Unit) -> WaitFor:
+        after = unit.since + self.args.reserve_after_seconds
+        return WaitFor(self._ends, after=after, limit=self.args.max_reservations)
+
+    def _ends(self, pod: Pod) -> float | None:
+        if pod.terminating:
+            gone = pod.deletion_time or self.now()
+            return gone if self.now() < gone + STUCK_SECONDS else None
+        started = pod.started or pod.scheduled or self.now()
+        deadlines = [
+            started + each for each in (pod.spec.deadline_seconds, _exec_time(pod)) if each
+        ]
+        if pod.owner and pod.owner.kind == JOB.name:
+            job = self.cluster.objects(JOB).get(f"{pod.namespace}/{pod.owner.name}")
+            if job and job.deadline_seconds:
+                deadlines.append((job.started or started) + job.deadline_seconds)
+        if deadlines:
+            return min(deadlines)
+        return None if pod.spec.restart_policy == "Always" else math.inf
+
+
+def _exec_time(pod: Pod) -> int:
+    text = pod.labels.get(MAX_EXEC_TIME, "")
+    return int(text) if text.isdecimal() and len(text) < 19 else 0
