@@ -62,8 +62,15 @@ alerts:
   enabled: false
   labels: {}
 
+# Lets Pilotage patch pods, to remove the gate `pilotage/queue`. Our queue plugins and
+# `routing.gate` imply it. Set it for a queue plugin of your own, or while gated pods remain.
+queue:
+  enabled: false
+
 # Sends the new pods of namespaces labelled `pilotage/scheduler=<schedulerName>` to this scheduler.
 # The API server must serve MutatingAdmissionPolicy, which 1.34 does not by default.
 routing:
   enabled: false
   apiVersion: admissionregistration.k8s.io/v1beta1
+  # Also give those pods the gate `pilotage/queue`.
+  gate: false

@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 from pydantic import Field
 
-from pilotage.framework import Arguments, Plugin, Pod, Unit, WaitFor
+from pilotage.framework import SKIP, Arguments, Floats, Nodes, Plugin, Pod, Skip, Unit, WaitFor
 from pilotage.model.workloads import JOB
 
 MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
@@ -21,6 +22,14 @@ class Backfill(Plugin):
 
     args: Args
     kinds = (JOB,)
+
+    def pre_score(self, pod: Pod, _nodes: Nodes) -> list[str] | Skip:
+        asked = (name for name, amount in pod.requests.items() if amount and "/" in name)
+        return [name for name in asked if name not in self.counted_resources] or SKIP
+
+    def score_nodes(self, _pod: Pod, nodes: Nodes, devices: list[str]) -> Floats:
+        """The fewer devices are left, the better. Spread pods would leave no node to wait for."""
+        return -np.sum([nodes.free(name) for name in devices], axis=0, dtype=float)
 
     def make_room(self, unit: Unit) -> WaitFor:
         after = unit.since + self.args.reserve_after_seconds

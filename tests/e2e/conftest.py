@@ -46,9 +46,9 @@ def stack(plane, serve, scheduler):
     Both have only the roles that the chart would give them.
     """
 
-    def start(*args, kubeconfig=None, flags=(), **options):
+    def start(*args, kubeconfig=None, flags=(), values=None, **options):
         config = policy(*args, **options)
-        roles = account(plane, config)
+        roles = account(plane, config, **(values or {}))
         server = serve("--kubeconfig", kubeconfig or roles, *flags, config=config, wait=False)
         server.scheduler = scheduler(server.scheduler_config(), kubeconfig=roles)
         server.wait_ready()

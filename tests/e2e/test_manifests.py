@@ -109,6 +109,7 @@ PROMETHEUS = {"LoadAware": {"source": {"type": "Prometheus", "url": "http://127.
 POLICIES = {
     "default": {},
     "shadow": {"mode": "shadow", "profiles": [profile(["Evictor", "GPUShare"])]},
+    "shadow with a queue": {"mode": "shadow", "profiles": [profile(["Backfill"])]},
     "some disabled": {"profiles": [profile(disabled=["Coscheduling", "InterPodAffinity"])]},
     "usage from Prometheus": {"profiles": [profile(["LoadAware"], args=PROMETHEUS)]},
     **{name: {"profiles": [profile([name], ["*"])]} for name in PLUGINS},
@@ -125,6 +126,20 @@ def test_the_role_grants_exactly_what_the_plugins_declare(name):
         for resource in rule["resources"]
         for verb in rule["verbs"]
     } == {right[:3] for right in needed(Source(demo=True).engine(policy), None)}
+
+
+@pytest.mark.parametrize(
+    ("values", "granted"),
+    [
+        ({}, False),
+        ({"routing": {"enabled": True}}, False),
+        ({"queue": {"enabled": True}}, True),
+        ({"routing": {"enabled": True, "gate": True}}, True),
+    ],
+)
+def test_pods_may_be_patched_only_where_the_queue_is_used(values, granted):
+    rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]}
+    assert (rule in one(render(values), "ClusterRole")["rules"]) == granted
 
 
 def test_the_chart_s_pod_binds_gangs_and_preempts_with_its_own_roles(plane, replica):
@@ -178,10 +193,17 @@ def test_routing_takes_labelled_namespaces_and_never_pilotage_s_own_pods(tmp_pat
     flags = "--feature-gates=MutatingAdmissionPolicy=true", f"--runtime-config={version}=true"
     plane, label = ControlPlane(tmp_path, flags), {"pilotage/scheduler": "pilotage"}
 
-    def scheduler_of(namespace, spec):
+    def admitted(namespace, spec):
         body = {"metadata": {"name": "a"}, "spec": spec}
         path = f"/api/v1/namespaces/{namespace}/pods"
-        return plane.call("POST", path, body, dryRun="All")["spec"]["schedulerName"]
+        return plane.call("POST", path, body, dryRun="All")["spec"]
+
+    def scheduler_of(namespace, spec):
+        return admitted(namespace, spec)["schedulerName"]
+
+    def gates_of(namespace, *gates, **more):
+        spec = pod("a", schedulingGates=[{"name": each} for each in gates], **more)["spec"]
+        return [each["name"] for each in admitted(namespace, spec).get("schedulingGates", ())]
 
     try:
         for name in ("ml", "pilotage", "kube-system"):
@@ -195,5 +217,16 @@ def test_routing_takes_labelled_namespaces_and_never_pilotage_s_own_pods(tmp_pat
         assert scheduler_of("kube-system", plain) == "default-scheduler"
         own = one(render(), "Deployment")["spec"]["template"]["spec"]
         assert scheduler_of("pilotage", own) == "default-scheduler"
+        assert gates_of("ml") == []
+
+        text = chart.template({"routing": {"enabled": True, "apiVersion": version, "gate": True}})
+        kubectl(plane, "apply", "--validate=strict", "-f-", stdin=text)
+        wait_for(lambda: gates_of("ml") == ["pilotage/queue"])
+        assert scheduler_of("ml", plain) == "pilotage"
+        assert gates_of("ml", schedulerName="pilotage") == ["pilotage/queue"]
+        assert gates_of("ml", "example.com/hold") == ["example.com/hold", "pilotage/queue"]
+        assert gates_of("ml", "pilotage/queue") == ["pilotage/queue"]
+        assert gates_of("ml", schedulerName="other") == gates_of("ml", node="a") == []
+        assert gates_of("default") == []
     finally:
         plane.stop()

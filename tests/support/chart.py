@@ -19,6 +19,7 @@ from tests.support.serving import PILOTAGE, Server, pilotage, start_scheduler
 from tests.support.values_schema import values_schema
 
 MANIFESTS = binaries.ROOT / "manifests"
+SCHEMA = MANIFESTS / "chart/values.schema.json"
 
 
 def run_tool(*command, stdin=""):
@@ -61,10 +62,10 @@ def install(plane, values=None):
     return objects
 
 
-def account(plane, policy):
+def account(plane, policy, **values):
     """A kubeconfig with exactly the roles that the chart gives for this policy."""
     profiles = [each | {"schedulerName": "pilotage"} for each in policy["profiles"]]
-    objects = render({"policy": {"mode": policy["mode"], "profiles": profiles}})
+    objects = render({"policy": {"mode": policy["mode"], "profiles": profiles}, **values})
     roles = [each for each in objects if re.search("Role|ServiceAccount", each["kind"])]
     plane.create(yaml.safe_load((MANIFESTS / "plain/namespace.yaml").read_text()), *roles)
     return plane.write_kubeconfig("chart", {"token": _token(plane, objects)})
@@ -126,6 +127,10 @@ class Replica(Server):
         self.process.stop()
 
 
+def _schema():
+    return json.dumps(values_schema(), indent=2) + "\n"
+
+
 def generated():
     """The text of each file that is made from others."""
     documents = re.sub(r"(?m)^(# Source| +checksum/policy):.*\n", "", template({}, "1.34.3"))
@@ -138,10 +143,11 @@ def generated():
         + "---\n".join(kept),
         folder / "scheduler-config.yaml": "# pilotage scheduler-config --config policy.yaml\n"
         + config,
-        MANIFESTS / "chart/values.schema.json": json.dumps(values_schema(), indent=2) + "\n",
+        SCHEMA: _schema(),
     }
 
 
 if __name__ == "__main__":
+    SCHEMA.write_text(_schema())  # First, or Helm would refuse a new value.
     for path, content in generated().items():
         path.write_text(content)

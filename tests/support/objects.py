@@ -1,5 +1,7 @@
 """Builders for the objects that `pilotage.testing` has none for."""
 
+from datetime import UTC, datetime
+
 from pilotage.testing import pod
 
 GANG = "pod-group.scheduling.sigs.k8s.io/name"
@@ -71,3 +73,13 @@ def running(manifest, since="2026-01-01T00:00:00Z"):
 def unschedulable(made, message="0/1 nodes are available"):
     condition = {"type": "PodScheduled", "status": "False", "message": message}
     return made | {"status": {"conditions": [condition]}}
+
+
+GATED = {"schedulingGates": [{"name": "pilotage/queue"}]}
+ENDS = {"restartPolicy": "Never"}
+
+
+def created(moment, *pods):
+    """These pods, with that many seconds since the epoch as their creation time."""
+    stamp = {"creationTimestamp": datetime.fromtimestamp(moment, UTC).isoformat()}
+    return [each | {"metadata": each["metadata"] | stamp} for each in pods]

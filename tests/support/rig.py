@@ -27,6 +27,7 @@ class FlakyApi(MemoryApi):
     def __init__(self, cluster, now):
         super().__init__(cluster, now)
         self.faults, self.unseen, self.patches = {}, {}, []
+        self.patch_errors = {}
         self.lagging, self.read_error = False, None
 
     async def bind(self, pod, node_name, annotations, *, dry_run=False):
@@ -49,7 +50,9 @@ class FlakyApi(MemoryApi):
         return self.unseen.get(key) or await super().read(kind, key)
 
     async def patch(self, kind, key, patch, subresource=""):
-        if SAVED_PLAN in patch.get("metadata", {}).get("annotations", {}):
+        if error := self.patch_errors.pop(key.partition("/")[2], None):
+            raise error
+        if "spec" in patch or SAVED_PLAN in patch.get("metadata", {}).get("annotations", {}):
             await super().patch(kind, key, patch, subresource)
             return
         self.patches.append((key, patch.get("status", {}).get("nominatedNodeName")))
@@ -147,6 +150,15 @@ class Rig:
             each.pod.name: (each.state.value, each.pod.node_name)
             for each in self.parts.ledger.claims.values()
         }
+
+    @property
+    def queue(self):
+        """The units in order, by name."""
+        return {each.key.partition("/")[2]: each for each in self.engine.status.queue()}
+
+    @property
+    def gated(self):
+        return sorted(each.name for each in self.cluster.pods.values() if each.spec.gates)
 
     @property
     def bound(self):

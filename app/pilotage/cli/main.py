@@ -13,6 +13,7 @@ from pilotage.cli import (
     diagnose,
     explain,
     plugins,
+    queues,
     scheduler_config,
     serve,
     simulate,
@@ -37,6 +38,7 @@ app.command()(scheduler_config.scheduler_config)
 app.command()(explain.explain)
 app.command()(simulate.simulate)
 app.command()(diagnose.diagnose)
+app.command()(queues.queues)
 app.command()(snapshot.snapshot)
 app.command()(check.check)
 app.command()(plugins.plugins)

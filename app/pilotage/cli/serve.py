@@ -85,6 +85,12 @@ def serve(
     log_format: Annotated[
         options.Format | None, Option(help="Default: text on a terminal, and json elsewhere.")
     ] = None,
+    scheduler_host: Annotated[
+        str,
+        Option(
+            metavar="NAME", help="kube-scheduler's host name in the Lease. Default: this host's."
+        ),
+    ] = "",
 ) -> None:
     """Answer kube-scheduler's calls.
 
@@ -125,7 +131,9 @@ def serve(
         else:
             informers = Informers(source.client, engine.cluster, engine.kinds, watch_timeout)
             leadership = (
-                Leadership(followed, source.client, engine, informers) if followed else None
+                Leadership(followed, source.client, engine, informers, scheduler_host)
+                if followed
+                else None
             )
         probes = None if probe_port is None else server.listen(probe_host, probe_port)
         names = [host, *(allow_host or ())]
@@ -141,7 +149,9 @@ def _engine(source: Source, policy: Policy, seed: int | None) -> Engine:
     if policy.mode != "shadow":
         return source.engine(policy, seed, read_only=False)
     cluster = Cluster()
-    api = MemoryApi(cluster, time.time) if source.file else LiveApi(source.client, read_only=True)
+    if source.file:
+        return ShadowEngine(policy, cluster, MemoryApi(cluster, time.time), seed)
+    api = LiveApi(source.client, read_only=True, removes_gates=True)
     return ShadowEngine(policy, cluster, api, seed)
 
 

@@ -6,13 +6,14 @@ from typing import Annotated
 
 from typer import Option
 
-from pilotage.cli import options, simulate_view
-from pilotage.cli.simulate_runs import TraceRuns, play_all
+from pilotage.cli import jobs_view, options, simulate_view
+from pilotage.cli.simulate_runs import TraceRuns, play_all, replay_jobs
 from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import print_json, show
 from pilotage.framework.policy import Policy
 from pilotage.model import ZONE, BadInput
 from pilotage.simulator import plot
+from pilotage.simulator.jobs import read_jobs
 from pilotage.simulator.manifests import Manifests
 from pilotage.simulator.scenario import Scenario
 from pilotage.simulator.traces import read_trace
@@ -54,6 +55,13 @@ Runs = Annotated[
     int | None,
     Option("--runs", metavar="N", min=1, max=1000, help="Run a trace with N seeds, for the mean."),
 ]
+Jobs = Annotated[
+    Path | None, Option("--jobs", metavar="CSV", help="Replay these jobs on the cluster's nodes.")
+]
+Checkpoint = Annotated[
+    float | None,
+    Option("--checkpoint", metavar="SECONDS", help="How often the jobs save their work."),
+]
 Seed = Annotated[int, Option("--seed", metavar="N", help="The same seed gives the same result.")]
 
 
@@ -78,6 +86,8 @@ def simulate(
     context: options.Context = None,
     snapshot: options.Snapshot = None,
     demo: options.Demo = False,
+    jobs: Jobs = None,
+    checkpoint: Checkpoint = None,
 ) -> None:
     """Say what new pods, nodes or a drain would do.
 
@@ -88,13 +98,21 @@ def simulate(
       pilotage simulate --demo --drain cpu-a1
       pilotage simulate -f deployment.yaml --fill
       pilotage simulate --trace pods.csv --trace-nodes nodes.csv --compare gpu-packing.yaml
+      pilotage simulate --jobs jobs.csv --snapshot nodes.json --compare backfill.yaml
     """
     if picture:
         plot.check(picture)
     source = Source(kubeconfig, context, snapshot, demo)
     policies = _policies(source, config, compare or [])
-    if trace and trace_nodes:
-        what_ifs = (files, namespace, drain, drain_zone, add_node, fill)
+    what_ifs, bars = (files, namespace, drain, drain_zone, add_node, fill), None
+    if checkpoint is not None and not (jobs and 0 < checkpoint < math.inf):
+        raise BadInput("--checkpoint needs --jobs, and a number of seconds above 0")
+    if jobs:
+        if any((*what_ifs, trace, trace_nodes, replay, speedup, runs)):
+            raise BadInput("--jobs runs on the cluster as it is: leave out what-ifs and --trace")
+        outcomes = run(replay_jobs(read_jobs(jobs), checkpoint, source, policies, seed))
+        view, bars, x_label = jobs_view.jobs(outcomes), jobs_view.bars(outcomes), "Hours"
+    elif trace and trace_nodes:
         if any((*what_ifs, kubeconfig, context, snapshot, demo)):
             raise BadInput("--trace brings its own nodes and pods: leave out clusters and what-ifs")
         if speedup is not None and not (replay and 1e-6 <= speedup < math.inf):
@@ -121,7 +139,8 @@ def simulate(
     else:
         show(view)
     if picture:
-        plot.draw(picture, {name: each.measures for name, each in outcomes.items()}, x_label)
+        measured = {name: each.measures for name, each in outcomes.items()}
+        plot.draw(picture, measured, x_label, bars)
 
 
 def _split(values: list[str] | None) -> list[str]:

@@ -1,17 +1,22 @@
 """Running `simulate`'s what-ifs and traces for each policy, with a progress bar."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
+from typing import Any
 
 from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import progress_bar
 from pilotage.framework.policy import Policy
 from pilotage.kube.actions import LiveApi
+from pilotage.model import Kind
 from pilotage.model.workloads import CONTROLLERS
 from pilotage.offline.admission import ADMISSION_KINDS
 from pilotage.simulator import experiments
+from pilotage.simulator.job_waits import outcome_of
+from pilotage.simulator.jobs import JobReplay, TracedJob
 from pilotage.simulator.measures import mean_of
 from pilotage.simulator.scenario import Outcome, Scenario, play
 from pilotage.simulator.simulation import Simulation
@@ -29,25 +34,49 @@ def _progress(title: str, simulation: Simulation) -> Iterator[experiments.Expect
 async def play_all(
     scenario: Scenario, source: Source, policies: dict[str, Policy], seed: int
 ) -> dict[str, Outcome]:
+    kinds: list[Kind[Any]] = []
+    if scenario.manifests.workloads:
+        kinds += ADMISSION_KINDS
+    if scenario.manifests.workloads or scenario.drain:
+        kinds += CONTROLLERS.values()
+    outcomes = {}
+    for name, simulation in (await _filled(source, policies, seed, kinds)).items():
+        with _progress(f"Simulating {name}", simulation) as expect:
+            outcomes[name] = await play(scenario, simulation, source.contents, expect)
+    return outcomes
+
+
+async def replay_jobs(
+    jobs: list[TracedJob],
+    checkpoint: float | None,
+    source: Source,
+    policies: dict[str, Policy],
+    seed: int,
+) -> dict[str, Outcome]:
+    outcomes = {}
+    for name, simulation in (await _filled(source, policies, seed)).items():
+        replay = JobReplay(jobs, simulation, checkpoint)
+        with progress_bar(f"Replaying with {name}", lambda: len(jobs)) as advance:
+            await replay.play(partial(advance, 1))
+        outcomes[name] = outcome_of(replay, simulation)
+    return outcomes
+
+
+async def _filled(
+    source: Source, policies: dict[str, Policy], seed: int, more: Iterable[Kind[Any]] = ()
+) -> dict[str, Simulation]:
+    """The cluster is read once, so that every policy meets the same."""
     outside = None if source.file else LiveApi(source.client, read_only=True)
     simulations = {name: Simulation(each, seed, outside) for name, each in policies.items()}
     first, *others = simulations.values()
-    kinds = dict.fromkeys(kind for each in simulations.values() for kind in each.engine.kinds)
-    if scenario.manifests.workloads:
-        kinds |= dict.fromkeys(ADMISSION_KINDS)
-    if scenario.manifests.workloads or scenario.drain:
-        kinds |= dict.fromkeys(CONTROLLERS.values())
-    # It is read once, so that every policy meets the same cluster.
+    own = (kind for each in simulations.values() for kind in each.engine.kinds)
+    kinds = dict.fromkeys((*own, *more))
     await source.fill(first.cluster, kinds)
     for other in others:
         other.now = first.now
         for kind in kinds:
             other.cluster.replace(kind, first.cluster.objects(kind))
-    outcomes = {}
-    for name, simulation in simulations.items():
-        with _progress(f"Simulating {name}", simulation) as expect:
-            outcomes[name] = await play(scenario, simulation, source.contents, expect)
-    return outcomes
+    return simulations
 
 
 @dataclass

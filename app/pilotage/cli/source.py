@@ -94,18 +94,19 @@ class Source:
         """An engine whose cluster is still empty."""
         cluster = Cluster()
         api = MemoryApi(cluster, now) if self.file else LiveApi(self.client, read_only=read_only)
-        return Engine(policy, cluster, api, seed, now)
+        return Engine(policy, cluster, api, seed, now, wakes=api.live and not read_only)
 
     async def loaded(
         self, policy: Policy, seed: int | None = None, *, admitting: bool = False
     ) -> Engine:
-        """An engine on the cluster as it is now, with its plugins' outside data.
+        """An engine on the cluster as it is now, with its plugins' data and its reservations.
 
         With `admitting`, the cluster also has the kinds that give a manifest its defaults.
         """
         engine = self.engine(policy, seed)
         await self.fill(engine.cluster, (*engine.kinds, *(ADMISSION_KINDS if admitting else ())))
         await engine.loop.refresh()
+        engine.loop.walk_queue()
         return engine
 
     async def fill(

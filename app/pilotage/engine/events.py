@@ -78,6 +78,7 @@ def _not_pending(parts: Parts, old: Pod | None, new: Pod | None) -> None:
         parts.leaving.note_terminating(new)
     if not (old and old.node_name):
         parts.broken_gangs.note_bound(new)
+        parts.reservations.note_bound(new)
         if not (claim and claim.pod.node_name == node_name):
             parts.planner.note_foreign_bind(new)
 

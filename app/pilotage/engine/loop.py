@@ -68,9 +68,12 @@ class Loop:
 
     def walk_queue(self) -> None:
         """For an engine that only reports: work out turns and reservations as a server would."""
-        self._parts.recovery.catch_up()
-        for _ in self._parts.queue.review():
-            pass
+        parts = self._parts
+        if parts.lanes.changed or parts.lanes.entries:
+            parts.recovery.catch_up()
+            with parts.gates.left_alone():
+                for _ in parts.queue.review():
+                    pass
 
     @property
     def next_due(self) -> float:

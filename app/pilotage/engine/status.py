@@ -77,6 +77,11 @@ class Status:
     def queue_totals(self) -> QueueTotals:
         return self._parts.listing.totals()
 
+    @property
+    def has_queued_units(self) -> bool:
+        lanes = self._parts.lanes
+        return bool(lanes.changed or lanes.entries or lanes.blocked)
+
     def queue(self) -> Iterator[WaitingUnit]:
         """The queued units in order. Do not await while reading it."""
         return self._parts.listing.units()

@@ -17,12 +17,17 @@ _DRY_RUN = SERVER_TIMEOUT | {"dryRun": "All"}
 
 
 class LiveApi:
-    """Implements `framework.Api`. With `read_only`, every write is refused before it is sent."""
+    """Implements `framework.Api`. With `read_only`, every write is refused before it is sent.
+
+    With `removes_gates`, that one write is let through all the same.
+    """
 
     live = True
 
-    def __init__(self, client: Client, *, read_only: bool = False) -> None:
-        self._client, self._read_only = client, read_only
+    def __init__(
+        self, client: Client, *, read_only: bool = False, removes_gates: bool = False
+    ) -> None:
+        self._client, self._read_only, self._removes_gates = client, read_only, removes_gates
 
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:
         return await self._client.call("GET", path, params)
@@ -84,7 +89,8 @@ class LiveApi:
         dry_run: bool = False,
         longest_pause: float = LONGEST_RETRY_AFTER,
     ) -> None:
-        if self._read_only:
+        ungating = method == "PATCH" and body.get("spec", {}).keys() == {"schedulingGates"}
+        if self._read_only and not (ungating and self._removes_gates):
             raise ApiError(403, "Pilotage only reads the cluster in this mode")
         params = _DRY_RUN if dry_run else SERVER_TIMEOUT
         await self._client.call(method, path, params, body, longest_pause=longest_pause)

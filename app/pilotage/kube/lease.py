@@ -1,21 +1,28 @@
 """kube-scheduler's Lease, which says when the lead has changed hands."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Self
 
 from pilotage.framework import ApiError
 from pilotage.framework.policy import Policy
 from pilotage.kube.client import Client
-from pilotage.model import BadInput
+from pilotage.model import BadInput, Fields
 from pilotage.model.errors import quoted
 
 READ_SECONDS = 3.0
 
 _NAME = "[a-z0-9][a-z0-9.-]{0,252}"
 
-# The holder and when it took the lead. Both are empty while there is no Lease.
-Term = tuple[str, str]
+
+@dataclass(frozen=True)
+class Term:
+    """The holder and when it took the lead, both empty if there is no Lease. It `lapses` then."""
+
+    holder: str = ""
+    acquired: str = ""
+    lapses: float = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Lease:
         except ApiError as error:
             if error.status != 404:
                 raise
-            return "", ""
-        spec = lease.get("spec") or {}
-        return spec.get("holderIdentity") or "", spec.get("acquireTime") or ""
+            return Term()
+        spec, lapses = Fields(lease).child("spec"), 0.0
+        with suppress(BadInput):
+            lapses = (spec.time("renewTime") or 0) + spec.integer("leaseDurationSeconds")
+        return Term(spec.text("holderIdentity"), spec.text("acquireTime"), lapses)

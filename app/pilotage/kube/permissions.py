@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pilotage.engine.engine import Engine
 from pilotage.kube.client import Client
 from pilotage.kube.lease import Lease
+from pilotage.model.pod_spec import QUEUE_GATE
 
 _READING = ("get", "list", "watch")
 
@@ -27,7 +28,7 @@ class Right(NamedTuple):
 
 
 class Need(NamedTuple):
-    """Pilotage runs without an `optional` right, and then sees no objects of that kind."""
+    """Pilotage runs without an `optional` right, and does without what it is for."""
 
     purpose: str
     optional: bool = False
@@ -52,7 +53,10 @@ def needed(engine: Engine, lease: Lease | None) -> dict[Right, Need]:
         right = Right("get", "coordination.k8s.io", "leases", lease.namespace, lease.name)
         needs[right] = Need("following the leader")
     shadow = engine.policy.mode == "shadow"
-    return {right: need for right, need in needs.items() if right.verb in _READING or not shadow}
+    needs = {right: need for right, need in needs.items() if right.verb in _READING or not shadow}
+    if engine.profiles.queueing:
+        needs.setdefault(Right("patch", "", "pods"), Need(f"removing the gate {QUEUE_GATE}", True))
+    return needs
 
 
 async def missing(client: Client, needs: dict[Right, Need]) -> dict[Right, Need]:

@@ -1,11 +1,13 @@
 """Following kube-scheduler's Lease, so that a replica never answers from before a handover.
 
-Only a leading kube-scheduler calls the verbs. So Pilotage need not know whose name is on the Lease:
-to be called is to lead, and the cache must have been listed since the holder last changed.
+Only a leading kube-scheduler calls the verbs, so to be called is to lead. Gated pods cause no call,
+so while pods are queued a replica also leads if a kube-scheduler on its own host renews the Lease.
+Either way, the cache must have been listed since the holder last changed.
 """
 
 import asyncio
 import math
+import socket
 import time
 from contextlib import suppress
 
@@ -27,9 +29,12 @@ log = structlog.get_logger()
 
 
 class Leadership:
-    """`leading` is true once Pilotage has been called, and has caught up, in the current term."""
+    """`leading` is true once Pilotage knows that it leads, and has caught up, in this term."""
 
-    def __init__(self, lease: Lease, client: Client, engine: Engine, informers: Informers) -> None:
+    def __init__(
+        self, lease: Lease, client: Client, engine: Engine, informers: Informers, host: str = ""
+    ) -> None:
+        self._own_prefix, self._called = f"{host or socket.gethostname()}_", False
         self.leading = False
         self.error = ""
         self._lease, self._client, self._engine, self._informers = lease, client, engine, informers
@@ -40,18 +45,28 @@ class Leadership:
 
     @property
     def confirmed(self) -> bool:
-        return self.leading and time.monotonic() - self._confirmed < TRUSTED_SECONDS
+        fresh = self.leading and time.monotonic() - self._confirmed < TRUSTED_SECONDS
+        return fresh and (self._called or self._is_renewed_here())
 
     async def begin(self) -> None:
         """Fill the cache. The Lease is read first, so that this list counts for its term."""
         while self._term is None:
-            await self._poll(pause_after_success=0)
+            await self._poll()
         self._catching_up = asyncio.create_task(self._informers.catch_up())
         await self._catching_up
 
     async def follow(self) -> None:
         while True:
-            await self._poll(POLL_SECONDS)
+            await self._poll()
+            if (
+                not self.leading
+                and self._engine.status.has_queued_units
+                and self._is_renewed_here()
+            ):
+                # The Lease must go on being read while the cluster is listed.
+                with suppress(TimeoutError, ApiError):
+                    await asyncio.wait_for(self._catch_up(), POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
     async def take_lead(self) -> str:
         """A verb was called. Returns why it cannot be answered, or nothing."""
@@ -60,11 +75,17 @@ class Leadership:
                 try:
                     while not self.confirmed:
                         await self.read_lease()
+                        self._called = True
                         await self._catch_up()
                 except ApiError:
                     return f"Pilotage cannot read the Lease {self._lease}"
                 return ""
         return "Pilotage is catching up with the API server"
+
+    def _is_renewed_here(self) -> bool:
+        """The holder shares this host's clock, so the time that it wrote can be trusted."""
+        term = self._term
+        return bool(term and term.holder.startswith(self._own_prefix) and time.time() < term.lapses)
 
     async def _catch_up(self) -> None:
         if self._catching_up is None:
@@ -76,17 +97,15 @@ class Leadership:
             self.leading = True
             self._engine.loop.start_over()
             log.info("leading", lease=str(self._lease))
-            if self._term == ("", ""):
+            if self._term == Term():
                 log.warning("nobody holds the Lease, so a handover would be missed")
 
-    async def _poll(self, pause_after_success: float) -> None:
+    async def _poll(self) -> None:
         try:
             await self.read_lease()
         except ApiError as error:
             asked = error.seconds if isinstance(error, Throttled) else 0
             await asyncio.sleep(max(asked, 2 * POLL_SECONDS))
-        else:
-            await asyncio.sleep(pause_after_success)
 
     async def read_lease(self) -> None:
         """Calls that queue up here share the first read that began after them."""
@@ -103,10 +122,10 @@ class Leadership:
                 self.error = str(error)
                 raise
             if self._term not in (None, term):
-                self._stand_by(holder=term[0])
+                self._stand_by(holder=term.holder)
             self._term, self._confirmed, self.error = term, started, ""
 
     def _stand_by(self, holder: str) -> None:
         log.info("the lead changed", lease=str(self._lease), holder=holder)
         self._engine.stand_down("kube-scheduler's Lease changed hands")
-        self.leading, self._catching_up = False, None
+        self.leading, self._called, self._catching_up = False, False, None

@@ -17,7 +17,8 @@ from pilotage.server.service import Service
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 MAX_GAUGES_A_PLUGIN = 100
 VERBS = ("filter", "prioritize", "preempt", "bind", "shadow")
-ACTIONS = ("wake", "steer", "recall", "evict")
+ACTIONS = ("wake", "steer", "recall", "evict", "ungate")
+WAIT_BUCKETS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
 
 
 def make_registry(service: Service) -> CollectorRegistry:
@@ -33,6 +34,13 @@ def make_registry(service: Service) -> CollectorRegistry:
     )
     by_verb = {verb: seconds.labels(verb) for verb in VERBS}
     service.engine.history.observers.append(lambda each: by_verb[each.verb].observe(each.seconds))
+    waits = Histogram(
+        "pilotage_queue_wait_seconds",
+        "From a queued pod's creation until it was bound.",
+        buckets=WAIT_BUCKETS,
+        registry=registry,
+    )
+    service.engine.history.wait_observers.append(waits.observe)
     return registry
 
 
@@ -59,13 +67,13 @@ class _Records(Collector):
 
     def collect(self) -> Iterable[Metric]:
         dropped = total("log_lines_dropped", "Lines that the log did not take.", log_writer.dropped)
-        return [*self._cache(), *self._decisions(), *self._plugins(), dropped]
+        return [*self._cache(), *self._decisions(), *self._queue(), *self._plugins(), dropped]
 
     def _cache(self) -> Iterator[Metric]:
         service, cluster = self._service, self._engine.cluster
         yield gauge("ready", "1 while Pilotage answers.", not service.why_not_ready())
         if leadership := service.leadership:
-            meaning = "1 once called in the Lease's current term."
+            meaning = "1 while it leads, in the Lease's current term."
             yield gauge("leading", meaning, leadership.leading)
         yield gauge(
             "cache_staleness_seconds", "Since the cache was last confirmed.", service.staleness
@@ -94,10 +102,20 @@ class _Records(Collector):
         yield gauge("waiting_pods", "Pods that Pilotage rejected.", status.rejected_pods)
         yield gauge("gang_plans", "Gangs whose members are arriving.", status.starting_gangs)
         actions = {action: engine.history.actions[action] for action in ACTIONS}
-        yield total("actions", "Pods woken, steered, recalled and evicted.", actions, "action")
+        yield total(
+            "actions", "Pods woken, steered, recalled, evicted, ungated.", actions, "action"
+        )
         if isinstance(engine, ShadowEngine):
             meaning = "Placements compared, by the plugin that disagreed."
             yield total("shadow_pods", meaning, engine.compared, "outcome", "plugin")
+
+    def _queue(self) -> Iterator[Metric]:
+        queue, now = self._engine.status.queue_totals, self._engine.now()
+        units = {"waiting": queue.waiting, "blocked": queue.blocked}
+        yield gauge("queue_units", "Lone pods and gangs in the queue.", units, "state")
+        yield gauge("queue_reservations", "Units that hold a reservation.", queue.reservations)
+        oldest = max(now - (queue.oldest_since or now), 0)
+        yield gauge("queue_oldest_seconds", "The age of the oldest waiting unit.", oldest)
 
     def _plugins(self) -> Iterator[Metric]:
         seconds: dict[tuple[str, str], float] = {}

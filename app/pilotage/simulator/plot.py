@@ -23,7 +23,12 @@ def check(path: Path) -> None:
         raise BadInput(f"--plot {path}: there is no folder {path.parent}")
 
 
-def draw(path: Path, results: Mapping[str, Measures], x_label: str = "") -> None:
+def draw(
+    path: Path,
+    results: Mapping[str, Measures],
+    x_label: str = "",
+    bars: Mapping[str, list[float]] | None = None,
+) -> None:
     """With `x_label`, the GPUs' allocation is drawn as a curve beside the bars."""
     from matplotlib.figure import Figure  # noqa: PLC0415 - it is optional, and slow to import
 
@@ -31,7 +36,7 @@ def draw(path: Path, results: Mapping[str, Measures], x_label: str = "") -> None
     runs = list(results.values())
     colours = [_COLOURS[i % len(_COLOURS)] for i in range(len(runs))]
     resource = "gpu" if "gpu" in runs[0].allocation else "cpu"
-    bars = {
+    bars = bars or {
         "Pods placed": [run.placed for run in runs],
         "Pods pending": [run.pending for run in runs],
         "Mean wait (s)": [run.wait_mean for run in runs],

@@ -48,6 +48,7 @@ class Simulation:
         self.placed: dict[str, PlacedPod] = {}
         self.preempted: list[str] = []
         self.on_placed: Callable[[Pod], object] = lambda _: None
+        self.on_victim: Callable[[Pod], object] = lambda _: None
         self._shapes: dict[Hashable, Pod] = {}
         self._offers: Counter[Hashable] = Counter()
 
@@ -130,6 +131,7 @@ class Simulation:
         if not victim.terminating:
             self.preempted.append(victim.key)
         self.placed.pop(victim.key, None)
+        self.on_victim(victim)
 
     def _note_evicted(self, victim: Pod) -> None:
         self._note_victim(victim)

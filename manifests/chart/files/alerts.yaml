@@ -54,3 +54,12 @@ groups:
     annotations:
       summary: "Pilotage cannot read some {{ $labels.kind }} objects."
       description: Look for "unreadable object" in the log.
+  - alert: PilotageQueueNotMoving
+    expr: |
+      max by (job) (pilotage_queue_units{state="waiting"}) > 0
+        and sum by (job) (rate(pilotage_queue_wait_seconds_count[5m])) == 0
+    for: 2h
+    labels: {severity: warning}
+    annotations:
+      summary: Pods wait in Pilotage's queue, and none has started for two hours.
+      description: pilotage queues says what they wait for. Look for "ungate failed" in the log.

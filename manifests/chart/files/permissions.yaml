@@ -7,6 +7,9 @@ core:
 - {group: policy, resources: [poddisruptionbudgets], verbs: *read}
 - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: *read}
 
+# These send their profile's pods through the queue, which may then have gates to remove.
+queueing: [Backfill]
+
 default:
   Coscheduling:
   - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: *read}
@@ -31,6 +34,8 @@ default:
   VolumeZone: [*claims, *volumes, *classes]
 
 optIn:
+  Backfill:
+  - &jobs {group: batch, resources: [jobs], verbs: *read}
   Evictor:
   - {resources: [pods/eviction, events], verbs: [create]}
   GPUShare:
@@ -41,5 +46,5 @@ optIn:
   - *controllers
   - *sets
   - {group: apps, resources: [deployments], verbs: *read}
-  - {group: batch, resources: [jobs], verbs: *read}
+  - *jobs
   TargetLoadPacking: [*usage]

@@ -68,6 +68,7 @@ securityContext:
 {{- $table := .Files.Get "files/permissions.yaml" | fromYaml -}}
 {{- $policy := include "pilotage.policy" . | fromYaml -}}
 {{- $wanted := $table.core -}}
+{{- $queueing := or (dig "queue" "enabled" false .Values.AsMap) (include "pilotage.addsGate" .) -}}
 {{- range $profile := $policy.profiles -}}
   {{- $names := keys $table.default | sortAlpha -}}
   {{- range dig "plugins" "multiPoint" "disabled" list $profile -}}
@@ -80,6 +81,7 @@ securityContext:
     {{- if eq (dig "args" "source" "type" "" .) "Prometheus" }}{{ $names = without $names .name }}{{ end -}}
   {{- end -}}
   {{- range $names -}}
+    {{- $queueing = or $queueing (has . $table.queueing) -}}
     {{- $wanted = concat $wanted (get $table.default . | default (get $table.optIn .) | default list) -}}
   {{- end -}}
 {{- end -}}
@@ -91,4 +93,13 @@ securityContext:
   verbs: [{{ join ", " $verbs }}]
 {{- end -}}
 {{- end -}}
+{{- if $queueing }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch]
+{{- end -}}
+{{- end }}
+
+{{- define "pilotage.addsGate" -}}
+{{- if and .Values.routing.enabled .Values.routing.gate }}true{{ end -}}
 {{- end }}

@@ -1,4 +1,6 @@
 {{- if .Values.routing.enabled -}}
+{{- $names := list "default-scheduler" -}}
+{{- range (include "pilotage.policy" . | fromYaml).profiles }}{{ $names = append $names .schedulerName }}{{ end -}}
 apiVersion: {{ .Values.routing.apiVersion }}
 kind: MutatingAdmissionPolicy
 metadata:
@@ -19,11 +21,24 @@ spec:
         values: [kube-system, {{ quote .Release.Namespace }}]
   matchConditions:
   - name: asks-for-no-other-scheduler
-    expression: object.spec.schedulerName == "default-scheduler"
+    expression: object.spec.schedulerName in {{ toJson $names }}
   mutations:
   - patchType: JSONPatch
     jsonPatch:
-      expression: '[JSONPatch{op: "replace", path: "/spec/schedulerName", value: {{ quote .Values.schedulerName }}}]'
+      expression: >-
+        object.spec.schedulerName != "default-scheduler" ? [] :
+        [JSONPatch{op: "replace", path: "/spec/schedulerName", value: {{ quote .Values.schedulerName }}}]
+  {{- if include "pilotage.addsGate" . }}
+  # The API server refuses a gate on a pod that names its node, and the same gate twice.
+  - patchType: JSONPatch
+    jsonPatch:
+      expression: >-
+        object.spec.?nodeName.orValue("") != ""
+        || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pilotage/queue") ? [] :
+        has(object.spec.schedulingGates) ?
+        [JSONPatch{op: "add", path: "/spec/schedulingGates/-", value: {"name": "pilotage/queue"}}] :
+        [JSONPatch{op: "add", path: "/spec/schedulingGates", value: [{"name": "pilotage/queue"}]}]
+  {{- end }}
 ---
 apiVersion: {{ .Values.routing.apiVersion }}
 kind: MutatingAdmissionPolicyBinding

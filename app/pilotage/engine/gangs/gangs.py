@@ -199,6 +199,11 @@ class Gangs:
             status = replace(status, gang=gang, waiting=[pod], needed=1)
         return self.request(status)
 
+    def members_with(self, pod: Pod) -> Collection[str]:
+        """The UIDs of all members of the pod's gang, if it is in one."""
+        group = self._groups.by_member.get(pod.uid)
+        return group.members if group else ()
+
     def placer(self, request: GangRequest) -> GangPlacer:
         return GangPlacer(self._cluster, self._profiles, self._ledger, self._clock, request)
 

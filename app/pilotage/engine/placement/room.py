@@ -98,14 +98,14 @@ class RoomEstimates:
             slots = np.minimum(slots, self._nodes.allocatable(resource) // amount)
         return slots
 
-    def lacking(self, need: Need) -> list[str]:
-        """The resources that some node is short of, among those that could take the pod."""
-        possible = self.capacity(need) > 0
-        return [
-            resource
-            for resource, amount in checked(need)
-            if (possible & (self._free_for(resource, need.priority, True) < amount)).any()
-        ]
+    def lacking(self, need: Need, count: int) -> list[str]:
+        """The resources that are too scarce for that many, on the nodes that could take one."""
+        possible, scarce = self.capacity(need) > 0, []
+        for resource, amount in checked(need):
+            free = self._free_for(resource, need.priority, lent=True)[possible]
+            if np.clip(free // amount, 0, count).sum() < count:
+                scarce.append(resource)
+        return scarce
 
     def allowed(self, need: Need) -> Mask:
         """The nodes that its selectors and tolerations allow."""

@@ -35,6 +35,8 @@ class Entry:
     size: Size
     rank: SortKey
     together: bool = False
+    # Its gang runs, and is short of members without it.
+    completes: bool = False
     # It is `None` once the unit has left the queue, or has been filed again.
     lane: "Lane | None" = None
     # The number of the last walk that came to it.
@@ -62,8 +64,7 @@ class Lane:
     `entries` are in order, and `arrivals` have yet to be sorted in.
     """
 
-    namespace: str
-    size: Size
+    key: tuple[str, Size, bool]
     entries: list[Entry] = field(default_factory=list)
     arrivals: dict[Entry, None] = field(default_factory=dict)
     sorted_at: float = 0

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from pilotage.engine.clock import Clock
 from pilotage.engine.lead import Lead
@@ -50,6 +51,14 @@ class Gates:
     def withdraw(self, member: Member) -> None:
         """kube-scheduler keeps room for a nominated pod, even one that is still gated."""
         self._start(member, self._withdraw)
+
+    @contextmanager
+    def left_alone(self) -> Iterator[None]:
+        patches, self._patches = self._patches, None
+        try:
+            yield
+        finally:
+            self._patches = patches
 
     def _start(self, member: Member, work: _Work) -> None:
         if not (self._patches and is_gated(member.pod)) or member.ungate_after == math.inf:

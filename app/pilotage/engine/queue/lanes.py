@@ -8,7 +8,6 @@ from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
 from pilotage.engine.gangs.gangs import Gangs
 from pilotage.engine.gangs.membership import PodGroups, job_of
-from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.ledger import Ledger, State
 from pilotage.engine.placement.room import RoomEstimates, Size
 from pilotage.engine.queue.entries import Entry, Lane, Order, view_of
@@ -44,7 +43,7 @@ class Lanes:
         self.changed: dict[Unit, None] = {}
         self._profiles, self._clock, self._ledger, self._groups = profiles, clock, ledger, groups
         self._units, self._gangs, self._room, self._order = units, gangs, room, order
-        self._lanes: dict[tuple[str, Size], Lane] = {}
+        self._lanes: dict[tuple[str, Size, bool], Lane] = {}
         self._credit = 0
         units.observers.append(self.remove)
 
@@ -64,7 +63,7 @@ class Lanes:
             else:
                 lane.entries.remove(entry)
             if not lane:
-                del self._lanes[lane.namespace, lane.size]
+                del self._lanes[lane.key]
 
     def file(self, unit: Unit) -> Entry | None:
         del self.changed[unit]
@@ -75,10 +74,10 @@ class Lanes:
         if isinstance(entry, str):
             self.blocked[unit] = entry
         elif entry:
-            key = entry.view.namespace, entry.size
+            key = entry.view.namespace, entry.size, entry.completes
             if (lane := self._lanes.get(key)) is None:
-                lane = self._lanes[key] = Lane(*key, sorted_at=self._clock.now())
-            entry.lane, entry.size, self.entries[unit] = lane, lane.size, entry
+                lane = self._lanes[key] = Lane(key, sorted_at=self._clock.now())
+            entry.lane, entry.size, self.entries[unit] = lane, lane.key[1], entry
             lane.arrivals[entry] = None
             return entry
         return None
@@ -94,7 +93,9 @@ class Lanes:
         entry = self.entries.get(member.unit) if member else None
         if entry and (entry.together or entry.view.pods[0].uid == pod.uid):
             return entry
-        return self._made(member.unit if member else Unit(), [pod], 1)
+        made = self._made(member.unit if member else Unit(), [pod], 1)
+        made.completes = bool(entry and entry.completes)
+        return made
 
     def in_order(self, lane: Lane) -> list[Entry]:
         if len(lane.arrivals) * 16 > len(lane.entries):
@@ -147,14 +148,18 @@ class Lanes:
         status = self._gangs.status_of(self._groups.by_key[unit.gang], pod)
         if isinstance(status, Reject):
             return status.text
-        if not (isinstance(status, GangStatus) and status.needed):
+        if status is None:
             return self._made(unit, [pod], 1)
         if len(status.waiting) < status.needed:
             if job_of(pod) and status.settles_at > self._clock.now():
                 self._units.review_at(unit, status.settles_at)
             return f"waiting for members: {len(status.waiting)} of {status.gang.size} exist"
-        entry = self._made(unit, sorted(status.waiting, key=_age), status.needed)
-        entry.together = True
+        pods = sorted(status.waiting, key=_age) if status.needed else [pod]
+        entry = self._made(unit, pods, status.needed or 1)
+        entry.together, entry.completes = (
+            bool(status.needed),
+            bool(status.placed and status.missing),
+        )
         return entry
 
     def _made(self, unit: Unit, pods: Sequence[Pod], needed: int) -> Entry:

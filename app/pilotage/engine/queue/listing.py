@@ -17,7 +17,7 @@ from pilotage.engine.units import Unit, Units
 from pilotage.framework import some_of
 from pilotage.model import Pod
 
-STARTING = "it has its turn, and is being placed"
+STARTING = "it has its turn, and room is held for it"
 
 
 class WaitingUnit(NamedTuple):
@@ -88,10 +88,13 @@ class Listing:
         return QueuePlace(self._waiting(entry), place + 1, len(order), ahead)
 
     def totals(self) -> QueueTotals:
+        """A replica that does not lead files nobody, and counts them all as waiting."""
         lanes = self._lanes
-        oldest = min((each.view.since for each in lanes.entries.values()), default=None)
+        times = [each.view.since for each in lanes.entries.values()]
+        unfiled = (next(iter(unit.members.values())) for unit in lanes.changed)
+        times += (each.pod.created or self._clock.now() for each in unfiled if not each.plan)
         reservations = len(self._reservations.all)
-        return QueueTotals(len(lanes.entries), len(lanes.blocked), reservations, oldest)
+        return QueueTotals(len(times), len(lanes.blocked), reservations, min(times, default=None))
 
     def reason(self, pod: Pod) -> str:
         member = self._units.members.get(pod.uid)
@@ -151,5 +154,5 @@ class Listing:
         possible = sum(min(int(room.capacity(need).sum()), count) for need, count in size.counts)
         if possible < size.needed:
             return "it would not fit even if the nodes that it may use were empty"
-        lacking = dict.fromkeys(name for need, _ in size.counts for name in room.lacking(need))
+        lacking = dict.fromkeys(name for each in size.counts for name in room.lacking(*each))
         return f"waiting for {some_of(list(lacking))}" if lacking else "waiting for room"

@@ -90,9 +90,16 @@ class Reservations:
         return next((each for each in self.all if each.entry.unit is unit), None)
 
     def lets_pass(self, reservation: Reservation, entry: Entry) -> bool:
-        """A unit may use the room if it is ahead, or will have ended by the planned start."""
+        """A unit may use the room if it is ahead, or will have ended by the planned start.
+
+        So may the missing members of a running gang: the reservation may be waiting for its end.
+        """
         holder = reservation.entry
-        if entry.unit is holder.unit or ALL_BUT_SYSTEM_CRITICAL.yields_to(entry.view.pods[0]):
+        if (
+            entry.completes
+            or entry.unit is holder.unit
+            or ALL_BUT_SYSTEM_CRITICAL.yields_to(entry.view.pods[0])
+        ):
             return True
         if self._clock.now() < reservation.start < math.inf:
             ends = reservation.ends(entry.view.pods)
@@ -151,6 +158,11 @@ class Reservations:
             detail = lambda node: f"it is reserved for {holders[node.name]}"  # noqa: E731
             verdicts.add(QUEUE, Rejection(mask, RESERVED, detail=detail, early=True))
 
+    def note_bound(self, pod: Pod) -> None:
+        """A pod that comes to reserved room may put the start off, or for ever."""
+        if any(pod.node_name in each.nodes for each in self.all):
+            self._clock.eased()
+
     def forget_forecasts(self) -> None:
         """A pod's end may have changed with nothing on its node, as when its Job was edited."""
         self._forecasts.clear()
@@ -168,6 +180,8 @@ class Reservations:
         if capacity.sum() < count:
             return False
         usable, held = self._room.nodes.where(capacity > 0), reservation.nodes
+        request = request._replace(members=[replace(p, reserved=True) for p in request.members])
+        own = self._gangs.members_with(entry.pod)
         forecast_for = partial(self._forecast, reservation, request.needed)
         with self._evaluator.view(request.weakest):
             placer, forecast = self._gangs.placer(request), forecast_for(need)
@@ -182,7 +196,9 @@ class Reservations:
                 return basis is not None
             everywhere = dict(placer.domains(self._cluster.all_nodes()))
             for _, _, domain in options[:MAX_DOMAINS]:
-                waiting = Waiting(self._cluster, self._evaluator, self._room, forecast_for, held)
+                waiting = Waiting(
+                    self._cluster, self._evaluator, self._room, forecast_for, held, own
+                )
                 if placed := self._lay_out(request, domain, everywhere[domain], waiting):
                     break
             else:
@@ -215,8 +231,7 @@ class Reservations:
         reservation.plan = Plan(
             Purpose.RESERVATION, needed=len(placed), gang=gang, hold=reservation
         )
-        held = [replace(each, reserved=True) for each in placed]
-        self._planner.start(reservation.plan, held, displace=False)
+        self._planner.start(reservation.plan, placed, displace=False)
 
     def _forecast(self, reservation: Reservation, most: int, need: Need) -> Forecast:
         key = reservation.rule.ends, need, most

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -82,7 +82,8 @@ class Forecast:
 class Waiting:
     """A `RoomMaker` that lifts the pods which will end. Use it in a trial.
 
-    Nodes are tried in the order of the forecast, those in `held` first among equals.
+    Nodes are tried in the order of the forecast, those in `held` first among equals. The unit
+    does not wait for its `own` pods, which are given by UID.
     """
 
     def __init__(
@@ -92,10 +93,11 @@ class Waiting:
         room: RoomEstimates,
         forecast_for: Callable[[Need], Forecast],
         held: set[str],
+        own: Container[str],
     ) -> None:
         self.cost = NO_WAIT
         self._cluster, self._evaluator, self._room = cluster, evaluator, room
-        self._forecast_for, self._held = forecast_for, held
+        self._forecast_for, self._held, self._own = forecast_for, held, own
         self._ranked: dict[tuple[Need, Nodes], list[tuple[Wait, bool, str]]] = {}
         self._unfit = 0
 
@@ -135,8 +137,8 @@ class Waiting:
             self._ranked.clear()
 
     def _clear(self, pod: Pod, node: NodeInfo, forecast: Forecast) -> bool:
-        """Let pods end in their order until this one fits, and put back those not in its way."""
-        ending, ended = forecast.ending(node), []
+        """Let pods end in their order until this one fits."""
+        ending, ended = [each for each in forecast.ending(node) if each[1].uid not in self._own], []
         with self._cluster.trial():
             for time, other in ending:
                 self._cluster.lift(other.uid)

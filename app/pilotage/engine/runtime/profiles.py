@@ -17,7 +17,10 @@ MAX_SERVED = 64
 
 
 class Profiles:
-    """`served` names the schedulers whose pods are ours: the profiles, and whoever has called."""
+    """`served` names the schedulers whose pods are ours: the profiles, and whoever has called.
+
+    `queueing` has the pipelines in which a plugin has a queue hook.
+    """
 
     def __init__(self, policy: Policy, cluster: Cluster, api: Api, clock: Clock) -> None:
         self.pipelines = {
@@ -28,7 +31,7 @@ class Profiles:
         }
         self.first = next(iter(self.pipelines.values()))
         self.served = set(self.pipelines)
-        self._queueing = {
+        self.queueing = {
             each for each in self.pipelines.values() if any(map(each.hooks, QUEUE_HOOKS))
         }
 
@@ -52,9 +55,9 @@ class Profiles:
 
     def queues(self, pod: Pod) -> bool:
         """Whether the pod waits in Pilotage's queue."""
-        if not (self._queueing or pod.spec.gates):
+        if not (self.queueing or pod.spec.gates):
             return False
-        return self.serves(pod) and (QUEUE_GATE in pod.spec.gates or self.of(pod) in self._queueing)
+        return self.serves(pod) and (QUEUE_GATE in pod.spec.gates or self.of(pod) in self.queueing)
 
     def note_caller(self, pod: Pod) -> bool:
         """Serve the scheduler that asks about this pod. Returns whether it is a new one."""
