@@ -4,7 +4,16 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from loadtest.bench import calls, dashboard, decisions, large_cluster, throughput
+from loadtest.bench import (
+    bystander,
+    calls,
+    commands,
+    dashboard,
+    decisions,
+    large_cluster,
+    questions,
+    throughput,
+)
 from loadtest.bench.figures import HEADER
 from loadtest.bench.plot import plot
 
@@ -14,6 +23,9 @@ BENCHMARKS = {
     "large-cluster": large_cluster,
     "decisions": decisions,
     "dashboard": dashboard,
+    "bystander": bystander,
+    "questions": questions,
+    "commands": commands,
 }
 
 

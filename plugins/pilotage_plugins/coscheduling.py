@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +19,8 @@ V = TypeVar("V", int, float, str)
 Marks = Mapping[str, str]
 
 TOPOLOGY = "pilotage/gang-topology"
+# That of a label's key, and above an object's. An annotation can hold 800 times as much.
+LONGEST_NAME = 317
 _KOORDINATOR = "gang.scheduling.koordinator.sh/"
 _LIGHT = ("pod-group.scheduling.sigs.k8s.io/", "pod-group.scheduling.x-k8s.io/")
 
@@ -48,8 +52,18 @@ class Form(NamedTuple):
     in_labels: bool
     kind: Kind[PodGroup]
 
-    def name(self, pod: Pod) -> str | None:
-        return (pod.labels if self.in_labels else pod.annotations).get(self.key)
+    def name(self, pod: Pod) -> str:
+        return _short((pod.labels if self.in_labels else pod.annotations).get(self.key, ""))
+
+
+def _short(name: str) -> str:
+    """A name that is too long to repeat in reasons is shortened, and stays distinct."""
+    return name if len(name) <= LONGEST_NAME else _shortened(name)
+
+
+@lru_cache(maxsize=16)
+def _shortened(name: str) -> str:
+    return f"{name[:40]}...{blake2b(name.encode(), digest_size=10).hexdigest()}"
 
 
 _FORMS = (
@@ -104,7 +118,7 @@ class Coscheduling(Plugin):
             return Gang(
                 size,
                 timeout_seconds=timeout or self.args.permit_waiting_time_seconds,
-                topology=_agreed(TOPOLOGY, topologies) or "",
+                topology=_short(_agreed(TOPOLOGY, topologies) or ""),
             )
         except BadInput as error:
             return Reject(str(error), unresolvable=True)

@@ -1,8 +1,7 @@
 """InterPodAffinity."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import partial, reduce
-from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -26,30 +25,8 @@ from pilotage.model import Selector
 from pilotage.model.affinity import PodTerm
 from pilotage.model.selectors import NOTHING
 from pilotage.model.workloads import NAMESPACE
+from pilotage_plugins.shared.held_terms import HeldTerms
 from pilotage_plugins.shared.wording import label_of, pods_in_domain
-
-
-class Held(NamedTuple):
-    """A term that a pod on a node has."""
-
-    role: Literal["near", "apart", "preferred"]
-    term: PodTerm
-    weight: int = 0
-
-
-def _terms(pod: Pod) -> list[tuple[Held, int]]:
-    near, apart, preferred = pod.spec.pod_affinity
-    if not (near or apart or preferred):
-        return []
-    return [
-        *((Held("near", term), 1) for term in near),
-        *((Held("apart", term), 1) for term in apart),
-        *((Held("preferred", term, weight), 1) for term, weight in preferred),
-    ]
-
-
-def _shelves(held: Held) -> list[Hashable]:
-    return [(held.role == "apart", anchor) for anchor in held.term.selector.anchors()]
 
 
 class InterPodAffinity(Plugin):
@@ -64,11 +41,11 @@ class InterPodAffinity(Plugin):
     normalized = True
 
     def __init__(self) -> None:
-        self._held = self.cluster.tally(_terms, _shelves, absent_nodes=False)
+        self._held = HeldTerms(self.cluster, self.args.hard_pod_affinity_weight)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
         near, apart, _ = pod.spec.pod_affinity
-        repellers = self._aimed_at(pod, apart=True)
+        repellers = self._held.aimed_at(pod, apart=True)
         if not (near or apart or repellers):
             return
         # kube-scheduler gives a node the first of these three reasons only.
@@ -87,10 +64,12 @@ class InterPodAffinity(Plugin):
             text = "node(s) didn't match pod anti-affinity rules"
             yield Rejection(left & crowded, text, detail=partial(self._avoided, query, term))
             left = left & ~crowded
-        for held in repellers:
-            repelled = self._in_domain(self._held.column(held), held.term, nodes)
+        for key, _, holders in repellers:
+            repelled = self._by_domain(holders, key, nodes) > 0
             text = "node(s) didn't satisfy existing pods anti-affinity rules"
-            yield Rejection(left & repelled, text, detail=partial(self._repeller, held))
+            yield Rejection(
+                left & repelled, text, detail=partial(self._repeller, pod, key, holders)
+            )
             left = left & ~repelled
 
     def pre_score(self, pod: Pod, _nodes: Nodes) -> dict[str, Ints] | Skip:
@@ -98,15 +77,14 @@ class InterPodAffinity(Plugin):
         own = pod.spec.pod_affinity.preferred
         if self.args.ignore_preferred_terms_of_existing_pods and not own:
             return SKIP
-        hard = self.args.hard_pod_affinity_weight
-        parts = [(term, w, self.cluster.count_pods(self._query(term))) for term, w in own] + [
-            (held.term, hard if held.role == "near" else held.weight, self._held.column(held))
-            for held in self._aimed_at(pod, apart=False)
+        parts = [
+            (term.topology_key, weight, self.cluster.count_pods(self._query(term)))
+            for term, weight in own
+            if weight and term.topology_key in self.cluster.label_keys
         ]
         worth: dict[str, Ints] = {}
-        for term, weight, pods in parts:
-            key = term.topology_key
-            if weight and np.logical_and(pods, self.cluster.label(key).codes).any():
+        for key, weight, pods in parts + self._held.aimed_at(pod, apart=False):
+            if np.logical_and(pods, self.cluster.label(key).codes).any():
                 worth[key] = worth[key] + weight * pods if key in worth else weight * pods
         return worth or SKIP
 
@@ -127,21 +105,10 @@ class InterPodAffinity(Plugin):
             text = f"drop the pod anti-affinity to {term}"
             yield Fix(text, pod=pod.with_spec(pod_affinity=loosened))
 
-    def _aimed_at(self, pod: Pod, apart: bool) -> list[Held]:
-        """The terms of pods on nodes that match this pod."""
-        if not self._held.keys:
-            return []
-        return [
-            held
-            for anchor in (None, *pod.labels.items())
-            for held in self._held.shelf((apart, anchor))
-            if self._matches(held.term, pod)
-        ]
-
-    def _matches(self, term: PodTerm, pod: Pod, own: bool = False) -> bool:
+    def _selects_itself(self, term: PodTerm, pod: Pod) -> bool:
         return term.selector.matches(pod.labels) and (
             pod.namespace in term.namespaces
-            or (own and term.namespace_selector.matches({}))
+            or term.namespace_selector.matches({})
             or term.namespace_selector.matches(self.cluster.namespace_labels(pod.namespace))
         )
 
@@ -160,13 +127,13 @@ class InterPodAffinity(Plugin):
         terms = pod.spec.pod_affinity.near
         queries = [self._query(term) for term in terms]
         limits = [query.namespaces for query in queries if query.namespaces is not None]
-        selector = reduce(Selector.also, (query.selector for query in queries))
+        selector = Selector(tuple(dict.fromkeys(r for t in terms for r in t.selector.requirements)))
         pods = self.cluster.count_pods(
             PodQuery(selector, frozenset.intersection(*limits) if limits else None)
         )
         columns = [self.cluster.label(term.topology_key).codes for term in terms]
         none_yet = not any(np.logical_and(pods, codes).any() for codes in columns)
-        if none_yet and all(self._matches(term, pod, own=True) for term in terms):
+        if none_yet and all(self._selects_itself(term, pod) for term in terms):
             # The first of a group that keeps to itself may start anywhere.
             fits = [nodes.pick(codes) > 0 for codes in columns]
         else:
@@ -187,14 +154,11 @@ class InterPodAffinity(Plugin):
         others = pods_in_domain(self.cluster, query, node, term.topology_key)
         return f"it avoids {term.selector}, and {label_of(node, term.topology_key)} has {others}"
 
-    def _repeller(self, held: Held, node: NodeInfo) -> str:
-        key, nodes = held.term.topology_key, self.cluster.all_nodes()
-        codes = self.cluster.label(key).codes
-        holders = nodes.where(
-            nodes.pick((codes == codes[node.row]) & (self._held.column(held) > 0))
-        )
-        other = min(pod.key for pod in holders[0].pods if held.term in pod.spec.pod_affinity.apart)
-        return f"{other} keeps pods with {held.term.selector} out of {label_of(node, key)}"
+    def _repeller(self, pod: Pod, key: str, column: Ints, node: NodeInfo) -> str:
+        codes, nodes = self.cluster.label(key).codes, self.cluster.all_nodes()
+        holders = nodes.where(nodes.pick((codes == codes[node.row]) & (column > 0)))
+        other, term = self._held.repeller(pod, key, holders[0])
+        return f"{other} keeps pods with {term.selector} out of {label_of(node, key)}"
 
 
 def _lacking(terms: tuple[PodTerm, ...], node: NodeInfo) -> str:

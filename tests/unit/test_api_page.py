@@ -16,6 +16,7 @@ SOURCES = {
     if path.stem != "__init__"
 }
 COPIES = {
+    "pilotage_plugins.shared.held_terms",
     "pilotage_plugins.shared.volume_matching",
     *(Registry().get(name).__module__ for name in DEFAULT_PROFILE if name in Registry().names),
 }

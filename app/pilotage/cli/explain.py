@@ -1,5 +1,6 @@
 """`pilotage explain`."""
 
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +10,11 @@ from typer import Argument
 from pilotage.cli import options
 from pilotage.cli.explain_view import render
 from pilotage.cli.source import Source, run
-from pilotage.cli.terminal import console, print_json, show, styled
+from pilotage.cli.terminal import console, print_json_list, show, styled
 from pilotage.engine.engine import Engine
 from pilotage.files.objects import SUFFIXES
 from pilotage.insight.explainer import Explainer
+from pilotage.insight.explanation import Explanation
 from pilotage.model import BadInput, Pod
 from pilotage.model.errors import did_you_mean
 from pilotage.simulator.controllers import Controllers
@@ -55,18 +57,19 @@ def explain(
     else:
         pods = _pending(engine, namespace)
 
-    results = []
-    for number, each in enumerate(pods):
-        with explainer.explaining(each) as explanation:
-            explanation.notes += source.contents.notes
-            if output is options.Format.JSON:
-                results.append(explanation.as_json())
-            else:
-                print(end="\n" if number else "")
-                show(render(explanation, console().width))
+    def explanations() -> Iterator[Explanation]:
+        for each in pods:
+            with explainer.explaining(each) as explanation:
+                explanation.notes += source.contents.notes
+                yield explanation
+
     if output is options.Format.JSON:
-        print_json(results)
-    elif not pods:
+        print_json_list(each.as_json() for each in explanations())
+        return
+    for number, explanation in enumerate(explanations()):
+        print(end="\n" if number else "")
+        show(render(explanation, console().width))
+    if not pods:
         show(styled(_none_pending(engine, namespace)))
 
 

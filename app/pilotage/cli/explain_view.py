@@ -19,6 +19,8 @@ REASONS_SHOWN = 12
 DETAILS_SHOWN = 4
 NAMES_SHOWN = 4
 FIXES_SHOWN = 6
+# For each reason, details are worked out for this many of the nodes nearest to fitting.
+NODES_DETAILED = 40
 
 
 def render(explanation: Explanation, width: int) -> RenderableType:
@@ -104,7 +106,9 @@ def _by_detail(
     positions: dict[str, list[int]] = {}
     for owner, each in verdicts.found:
         if (owner, each.text) == (plugin, text):
-            for at in np.flatnonzero(each.mask).tolist():
+            rejected = np.flatnonzero(each.mask)
+            nearest = np.argsort(obstacles[rejected], kind="stable")[:NODES_DETAILED]
+            for at in np.sort(rejected[nearest]).tolist():
                 positions.setdefault(detail_of(each, verdicts.nodes[at]), []).append(at)
     ranked = sorted(positions.items(), key=lambda pair: (obstacles[pair[1]].min(), -len(pair[1])))
     return [(detail, [verdicts.nodes[at].name for at in found]) for detail, found in ranked]

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import orjson
@@ -55,6 +55,18 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(
         orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
     )
+    sys.stdout.flush()
+
+
+def print_json_list(items: Iterable[object]) -> None:
+    """The same text as `print_json` gives for a list, with each item written as it comes."""
+    before = b"["
+    for item in items:
+        listed = memoryview(orjson.dumps([item], option=orjson.OPT_INDENT_2))
+        sys.stdout.buffer.writelines((before, listed[len("[") : -len("\n]")]))
+        sys.stdout.flush()
+        before = b","
+    sys.stdout.buffer.write(b"[]\n" if before == b"[" else b"\n]\n")
     sys.stdout.flush()
 
 

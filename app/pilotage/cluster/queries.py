@@ -1,5 +1,6 @@
 """The questions that plugins ask of the cluster."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -51,6 +52,10 @@ class ClusterView:
         self.pods: Store[Pod] = self.objects(POD)
         # Grows whenever a node is added, changed or removed, in a trial too.
         self.nodes_version = 0
+        # The keys of the labels that nodes have, absent ones included.
+        self.label_keys: frozenset[str] = frozenset()
+        self._labels_by_row: dict[int, Mapping[str, str]] = {}
+        self._nodes_with_key: Counter[str] = Counter()
 
     def objects(self, kind: Kind[T]) -> Store[T]:
         """The objects of a kind, by key. Only kinds that a plugin declares are filled."""
@@ -72,6 +77,9 @@ class ClusterView:
 
     def label(self, key: str) -> Groups[str]:
         """The nodes grouped by a label. Absent ones keep the value that they last had."""
+        if key not in self.label_keys:
+            # Pods may name any number of such keys, which must not push the real ones out.
+            return self._labels.get(None, lambda: Groups(lambda _: None, (), self._size))
 
         def build() -> Groups[str]:
             infos = (*self.nodes.values(), *self._placements.absent.values())
@@ -174,8 +182,21 @@ class ClusterView:
             self._size = self._columns.size
             for cache in self._caches():
                 cache.clear()
+        self._count_label_keys(row, node.labels if node else {})
         self._regroup(self._labels, row, node)
         self._regroup(self._groups, row, node if self._columns.present[row] else None)
+
+    def _count_label_keys(self, row: int, labels: Mapping[str, str]) -> None:
+        before, self._labels_by_row[row] = self._labels_by_row.get(row, {}), labels
+        if before.keys() != labels.keys():
+            counts = self._nodes_with_key
+            counts.update(labels.keys())
+            counts.subtract(before.keys())
+            gone = [key for key in before if not counts[key]]
+            for key in gone:
+                del counts[key]
+            if gone or not self.label_keys.issuperset(labels):
+                self.label_keys = frozenset(counts)
 
     def _regroup(
         self, cache: IdleCache[Hashable, Groups[Any]], row: int, node: Node | None
@@ -189,7 +210,7 @@ class ClusterView:
                 cache.drop(name)
 
     def _caches(self) -> list[IdleCache[Any, Any]]:
-        tallies = (tally.cache for tally in self._tallies.values())
+        tallies = (each for tally in self._tallies.values() for each in (tally.cache, tally.memos))
         return [
             self._groups,
             self._labels,

@@ -4,7 +4,7 @@ Pods with the same namespace and labels form a cohort. A cohort knows the counts
 so an event touches only those. Cohorts and counts find each other through a label they share.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -44,7 +44,7 @@ class _Cohort:
     def __init__(self, pod: Pod) -> None:
         self.namespace, self.labels, self.terminating = pod.namespace, pod.labels, pod.terminating
         self.rows: dict[int, int] = {}
-        self.counts: tuple[_Count, ...] = ()
+        self.counts: set[_Count] = set()
 
 
 class _Count:
@@ -60,7 +60,7 @@ class SelectorIndex:
         self._columns = columns
         self._cohorts: dict[tuple[str, FrozenMap[str], bool], _Cohort] = {}
         self._by_namespace: dict[str, set[_Cohort]] = {}
-        self._counts_by_anchor: dict[tuple[str, str] | None, set[_Count]] = {}
+        self._counts_by_anchor: dict[Hashable, set[_Count]] = {}
         self.by_label: IdleCache[str, dict[str, set[_Cohort]]] = IdleCache(MAX_LABEL_KEYS)
         self.counts: IdleCache[PodQuery, _Count] = IdleCache(MAX_COUNTS, self._forget)
 
@@ -92,10 +92,10 @@ class SelectorIndex:
         for key, value in pod.labels.items():
             if (by_value := self.by_label.entries.get(key)) is not None:
                 by_value.setdefault(value, set()).add(cohort)
-        for anchor in (None, *pod.labels.items()):
+        for anchor in (None, pod.namespace, *pod.labels.items()):
             for count in self._counts_by_anchor.get(anchor, ()):
                 if count.query.matches(cohort):
-                    cohort.counts += (count,)
+                    cohort.counts.add(count)
                     count.cohorts.add(cohort)
         return cohort
 
@@ -113,15 +113,15 @@ class SelectorIndex:
         rows = [row for cohort in count.cohorts for row in cohort.rows]
         np.add.at(count.column, rows, [n for each in count.cohorts for n in each.rows.values()])
         for cohort in count.cohorts:
-            cohort.counts += (count,)
-        for anchor in query.selector.anchors():
+            cohort.counts.add(count)
+        for anchor in _anchors(query):
             self._counts_by_anchor.setdefault(anchor, set()).add(count)
         return count
 
     def _forget(self, count: _Count) -> None:
         for cohort in count.cohorts:
-            cohort.counts = tuple(other for other in cohort.counts if other is not count)
-        for anchor in count.query.selector.anchors():
+            cohort.counts.remove(count)
+        for anchor in _anchors(count.query):
             _discard(self._counts_by_anchor, anchor, count)
 
     def _candidates(self, query: PodQuery) -> Iterable[_Cohort]:
@@ -144,6 +144,12 @@ class SelectorIndex:
             return by_value
 
         return self.by_label.get(key, build)
+
+
+def _anchors(query: PodQuery) -> Sequence[Hashable]:
+    """Labels or else namespaces of which any match has one, so that other pods pay nothing."""
+    labels = query.selector.anchors()
+    return list(query.namespaces) if labels == [None] and query.namespaces is not None else labels
 
 
 def _discard(index: dict[K, set[V]], key: K, member: V) -> None:

@@ -1,7 +1,7 @@
 """Sums over each node's pods of anything that a pod can be said to hold."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import structlog
@@ -35,6 +35,7 @@ class Tally(Generic[K]):
         self._shelved: dict[Hashable, dict[K, None]] = {}
         self._sums: dict[K, dict[int, int]] = {}
         self.cache: IdleCache[K, Ints] = IdleCache(MAX_COLUMNS)
+        self.memos: IdleCache[Hashable, dict[Hashable, Any]] = IdleCache(MAX_COLUMNS)
 
     @property
     def keys(self) -> Collection[K]:
@@ -42,6 +43,10 @@ class Tally(Generic[K]):
 
     def shelf(self, label: Hashable) -> Collection[K]:
         return self._shelved.get(label, ())
+
+    def memo(self, label: Hashable) -> dict[Hashable, Any]:
+        """A place for what was worked out from a shelf. It is lost when a sum there changes."""
+        return self.memos.get(label, dict)
 
     def rows(self, key: K) -> Mapping[int, int]:
         """The sums that are not zero, by row."""
@@ -69,6 +74,8 @@ class Tally(Generic[K]):
         total = sums[row] = sums.get(row, 0) + amount
         if (column := self.cache.entries.get(key)) is not None:
             column[row] = total
+        for label in self._shelves(key) if self.memos.entries and self._shelves else ():
+            self.memos.drop(label)
         if not total:
             del sums[row]
             if not sums:

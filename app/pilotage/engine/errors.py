@@ -1,8 +1,11 @@
 """Why an attempt to place a pod failed. kube-scheduler shows the message, and tries again."""
 
+from pilotage.model.limits import LONGEST_DETAIL, clipped
+
 
 class AttemptError(Exception):
-    pass
+    def __str__(self) -> str:
+        return clipped(super().__str__(), LONGEST_DETAIL)
 
 
 class PluginError(AttemptError):
@@ -11,3 +14,11 @@ class PluginError(AttemptError):
     def __init__(self, plugin: str, hook: str, problem: str) -> None:
         super().__init__(f"plugin {plugin} failed in {hook}: {problem}")
         self.plugin = plugin
+
+
+class TooLargeError(PluginError):
+    """A pod is past a limit, and no plugin is run for it. It fails as if one had."""
+
+    def __init__(self, pod: str, excess: str) -> None:
+        AttemptError.__init__(self, f"pod {pod} {excess}")
+        self.plugin = "Pilotage"

@@ -7,21 +7,28 @@ from typing import Final
 
 from pilotage.cluster import Mask, NodeInfo
 from pilotage.model import Node, Pod
+from pilotage.model.limits import LONGEST_DETAIL, LONGEST_REASON, clipped
 
 
 @dataclass(frozen=True, slots=True)
 class Reject:
-    """A no.
+    """A filter's verdict that a pod cannot go on a node.
 
     `text` goes into the pod's condition. Keep figures that move out of it, because every new
     text makes kube-scheduler try the pod again: they belong in `detail`, which `explain` shows.
-    `unresolvable` says that no preemption could mend it.
+    `unresolvable` says that no preemption could mend it. Long texts lose their middle.
     """
 
     text: str
     _: KW_ONLY
     detail: str = ""
     unresolvable: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.text, str) and len(self.text) > LONGEST_REASON:
+            object.__setattr__(self, "text", clipped(self.text))
+        if isinstance(self.detail, str) and len(self.detail) > LONGEST_DETAIL:
+            object.__setattr__(self, "detail", clipped(self.detail, LONGEST_DETAIL))
 
 
 @dataclass(slots=True)

@@ -1,25 +1,32 @@
 """Explaining a pod with the same pipeline that would place it, and proving each fix in a trial."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import numpy as np
 
 from pilotage.cluster import Mask
 from pilotage.engine.engine import Engine
-from pilotage.engine.errors import PluginError
+from pilotage.engine.errors import PluginError, TooLargeError
+from pilotage.engine.preemption.search import briefly
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.what_if import Choice
 from pilotage.framework import SKIP, Fix, Reject
 from pilotage.insight.explanation import Explanation, ProvenFix
-from pilotage.model import Pod
+from pilotage.insight.steps import Steps, finish
+from pilotage.model import Json, Pod
+from pilotage.model.limits import LONGEST_DETAIL, clipped
 
 MAX_TRIES_A_PLUGIN = 20
+NODES_A_STEP = 25
 
 
 class Explainer:
-    def __init__(self, engine: Engine) -> None:
+    """`brief` is for a server, where a search for victims holds up decisions."""
+
+    def __init__(self, engine: Engine, *, brief: bool = False) -> None:
+        self._brief = brief
         self._engine, self._what_if, self._cluster = engine, engine.what_if, engine.cluster
         self._profiles = engine.profiles
 
@@ -33,46 +40,96 @@ class Explainer:
     @contextmanager
     def explaining(self, pod: Pod, *, preemption: bool = True) -> Iterator[Explanation]:
         """Judge the pod alone, a bound one as if it were not there yet. Do not await inside."""
+        explanation = finish(self._explain(pod, preemption))
+        with self._what_if.trial(explanation.pod):
+            yield explanation
+
+    def in_steps(self, pod: Pod, *, preemption: bool = True) -> Steps[Explanation]:
+        """Each step is one trial. Read the result at once, inside `WhatIf.trial`.
+
+        It does not draw on the seeded ties, so that looking changes no later decision.
+        """
+        steps = self._explain(pod, preemption)
+        while True:
+            try:
+                with self._what_if.preserving_random_state():
+                    next(steps)
+            except StopIteration as stop:
+                explanation: Explanation = stop.value
+                return explanation
+            yield
+
+    def json_in_steps(self, pod: Pod) -> Steps[Json]:
+        """A node's details are those of the moment of its step. One that has gone is left out."""
+        explanation = yield from self.in_steps(pod)
+        nodes, document = explanation.choice.verdicts.nodes, explanation.as_json([])
+        judged = list(nodes)
+        for start in range(0, len(judged), NODES_A_STEP):
+            yield
+            some = range(len(judged))[start : start + NODES_A_STEP]
+            with self._what_if.trial(explanation.pod):
+                present = [at for at in some if nodes[at] is judged[at]]
+                document["nodes"] |= explanation.nodes_as_json(present)
+        return document
+
+    def _explain(self, pod: Pod, preemption: bool) -> Steps[Explanation]:
         known = self._cluster.pods.get(pod.key)
         notes = [f"it is on {known.node_name} now"] if known and known.node_name else []
         pod = self.stand_in(pod)
+        try:
+            explanation = yield from self._judge(pod, preemption)
+        except PluginError as error:
+            verdicts = Verdicts(self._cluster.all_nodes())
+            verdicts.reject_all(error.plugin, Reject(str(error), unresolvable=True))
+            explanation = Explanation(pod, Choice(verdicts), error=error)
         with self._what_if.trial(pod):
-            try:
-                explanation = Explanation(pod, self._what_if.choose(pod), notes=notes)
-                if not explanation.chosen:
-                    explanation.fixes = self._fixes(pod, explanation.choice.verdicts)
-                    notes += self._preemption(pod) if preemption else ()
-            except PluginError as error:
-                verdicts = Verdicts(self._cluster.all_nodes())
-                verdicts.reject_all(error.plugin, Reject(str(error), unresolvable=True))
-                explanation = Explanation(pod, Choice(verdicts), notes=notes, error=error)
-            notes += self._elsewhere(pod)
-            yield explanation
+            notes += [*explanation.notes, *self._elsewhere(pod)]
+        explanation.notes = [clipped(note, LONGEST_DETAIL) for note in notes]
+        return explanation
 
-    def _fixes(self, pod: Pod, verdicts: Verdicts) -> list[ProvenFix]:
+    def _judge(self, pod: Pod, preemption: bool) -> Steps[Explanation]:
+        with self._what_if.trial(pod):
+            explanation = Explanation(pod, self._what_if.choose(pod))
+            if explanation.chosen:
+                return explanation
+            fixes = list(self._suggestions(pod, explanation.choice.verdicts))
+        version = self._cluster.membership_version
+        for fix in fixes:
+            yield
+            with self._what_if.trial(pod):
+                if opened := self._opens(pod, fix):
+                    explanation.fixes.append(ProvenFix(clipped(str(fix.text)), opened))
+        explanation.fixes.sort(key=lambda fix: -len(fix.nodes))
+        if preemption:
+            yield
+            with self._what_if.trial(pod), briefly() if self._brief else nullcontext():
+                explanation.notes = self._preemption(pod)
+        if version == self._cluster.membership_version:
+            return explanation
+        with self._what_if.trial(pod):  # The verdicts go by rows, which are other nodes' by now.
+            again = Explanation(pod, self._what_if.choose(pod))
+        return again if again.chosen else replace(explanation, choice=again.choice)
+
+    def _suggestions(self, pod: Pod, verdicts: Verdicts) -> Iterator[Fix]:
         by_plugin: dict[str, Mask] = {}
         for plugin, each in verdicts.found:
             by_plugin[plugin] = by_plugin.get(plugin, each.mask) | each.mask
         obstacles = np.sum(list(by_plugin.values()), axis=0)
-        proven: list[ProvenFix] = []
         for hook in self._profiles.of(pod).hooks("fixes"):
             if (rejected := by_plugin.get(hook.plugin)) is not None and rejected.any():
                 # The plugin is asked about the nodes where the least else stands in the way.
                 nearest = verdicts.nodes.where(rejected & (obstacles == obstacles[rejected].min()))
-                fixes = hook.quietly(pod, nearest)
-                proven += (
-                    ProvenFix(fix.text, opened)
-                    for fix in ([] if fixes is SKIP else fixes[:MAX_TRIES_A_PLUGIN])
-                    if isinstance(fix, Fix) and (opened := self._opens(pod, fix))
-                )
-        return sorted(proven, key=lambda fix: -len(fix.nodes))
+                if (fixes := hook.quietly(pod, nearest)) is not SKIP:
+                    yield from (fix for fix in fixes[:MAX_TRIES_A_PLUGIN] if isinstance(fix, Fix))
 
     def _opens(self, pod: Pod, fix: Fix) -> list[str]:
-        with self._cluster.trial():
-            for node in fix.nodes:
-                self._cluster.set_node(node.name, node)
+        for node in fix.nodes:
+            self._cluster.set_node(node.name, node)
+        try:
             verdicts = self._what_if.choose(fix.pod or pod).verdicts
-            return sorted(node.name for node in verdicts.nodes.where(verdicts.fits))
+        except TooLargeError:  # One toleration more, say.
+            return []
+        return sorted(node.name for node in verdicts.nodes.where(verdicts.fits))
 
     def _preemption(self, pod: Pod) -> list[str]:
         if (victims := self._engine.status.waits_for(pod)) is not None:

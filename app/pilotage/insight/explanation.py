@@ -1,16 +1,19 @@
 """Why a pod goes where it does, or nowhere."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from pilotage.cluster import NodeInfo
+from pilotage.cluster import Ints, NodeInfo
 from pilotage.engine.errors import PluginError
 from pilotage.engine.what_if import Choice
 from pilotage.framework import Rejection
 from pilotage.framework.registry import describe
 from pilotage.model import Json, Pod
+from pilotage.model.limits import LONGEST_DETAIL, clipped
 
 
 class Reason(NamedTuple):
@@ -26,9 +29,10 @@ class ProvenFix(NamedTuple):
 
 def detail_of(rejection: Rejection, node: NodeInfo) -> str:
     try:
-        return str(rejection.detail(node)) if rejection.detail else ""
+        detail = str(rejection.detail(node)) if rejection.detail else ""
     except Exception as error:
-        return f"(the plugin could not say: {describe(error)})"
+        detail = f"(the plugin could not say: {describe(error)})"
+    return clipped(detail, LONGEST_DETAIL)
 
 
 @dataclass
@@ -65,15 +69,24 @@ class Explanation:
         weights = (each.mask * (1.01 if each.unresolvable else 1) for _, each in verdicts.found)
         return int(np.argmin(sum(weights)))
 
-    def as_json(self) -> Json:
-        verdicts, scores = self.choice.verdicts, self.choice.scores
-        nodes: Json = {
-            node.name: {"reasons": [reason._asdict() for reason in self.reasons(position)]}
-            for position, node in enumerate(verdicts.nodes)
-        }
-        for position in range(len(scores.nodes)) if scores else ():
-            name, total, by_plugin = scores.at(position)  # type: ignore[union-attr]
-            nodes[name] |= {"scores": by_plugin, "total": total}
+    def nodes_as_json(self, positions: Iterable[int]) -> Json:
+        verdicts, scores, nodes = self.choice.verdicts, self.choice.scores, {}
+        for position in positions:
+            entry: Json = {"reasons": [reason._asdict() for reason in self.reasons(position)]}
+            if scores and verdicts.fits[position]:
+                _, total, by_plugin = scores.at(self._positions_in_scores.item(position))
+                entry |= {"scores": by_plugin, "total": total}
+            nodes[verdicts.nodes[position].name] = entry
+        return nodes
+
+    @cached_property
+    def _positions_in_scores(self) -> Ints:
+        return np.cumsum(self.choice.verdicts.fits) - 1
+
+    def as_json(self, positions: Iterable[int] | None = None) -> Json:
+        """With the nodes at these positions, and by default with all."""
+        verdicts = self.choice.verdicts
+        nodes = self.nodes_as_json(range(len(verdicts.nodes)) if positions is None else positions)
         closest = None if self.fixes else self.closest()
         return {
             "pod": self.pod.key,

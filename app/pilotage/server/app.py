@@ -1,6 +1,7 @@
 """The FastAPI application."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -14,6 +15,7 @@ from pilotage.server.dashboard import dashboard_routes
 from pilotage.server.decoding import Malformed
 from pilotage.server.explain import explain_routes
 from pilotage.server.probes import probes
+from pilotage.server.questions import Questions, is_scheduling
 from pilotage.server.replies import json_reply
 from pilotage.server.service import Service
 from pilotage.server.verbs import Verbs
@@ -61,8 +63,10 @@ def create_app(service: Service) -> FastAPI:
     verbs = Verbs(service)
     app.include_router(verbs.router())
     app.direct = {"/filter": verbs.filter, "/prioritize": verbs.prioritize, "/bind": verbs.bind}
-    for routes in (probes, explain_routes, dashboard_routes):
-        app.include_router(routes(service))
+    app.include_router(probes(service))
+    questions = Questions(partial(is_scheduling, service.engine))
+    for routes in (explain_routes, dashboard_routes):
+        app.include_router(routes(service, questions))
     return app
 
 

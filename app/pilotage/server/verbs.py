@@ -18,6 +18,7 @@ from pilotage.engine.engine import Filtered
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.shadow import all_kept, no_points
 from pilotage.model import POD, BadInput, Json, Pod
+from pilotage.model.limits import LONGEST_DETAIL, clipped
 from pilotage.server import replies, wire
 from pilotage.server.decoding import candidates_of, parse, read_body
 from pilotage.server.offers import Offer, OfferReader
@@ -156,5 +157,6 @@ def _pod(raw: Json) -> Pod:
     try:
         return POD.parse(raw)
     except BadInput as error:
-        log.warning("unreadable pod", error=str(error))
-        raise
+        problem = clipped(str(error), LONGEST_DETAIL)
+        log.warning("unreadable pod", error=problem)
+        raise BadInput(problem) from None

@@ -1,6 +1,6 @@
 """The members of a gang that their required pod affinities tie to each other."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from pilotage.cluster import Cluster
@@ -24,9 +24,14 @@ def affinity_sets(cluster: Cluster, members: Sequence[Pod]) -> list[AffinitySet]
     for member in members:
         for term in member.spec.pod_affinity.near:
             holders.setdefault(term, set()).add(member.uid)
+    by_label: dict[Hashable, list[Pod]] = {}
+    for member in members if holders else ():
+        for label in (None, *member.labels.items()):
+            by_label.setdefault(label, []).append(member)
     tied: list[tuple[set[str], set[str]]] = []
     for term, uids in holders.items():
-        selected = {each.uid for each in members if _selects(cluster, term, each)}
+        likely = (each for label in term.selector.anchors() for each in by_label.get(label, ()))
+        selected = {each.uid for each in likely if selects(cluster, term, each)}
         if selected and len(uids := uids | selected) > 1:
             keys = {term.topology_key}
             for other in [each for each in tied if not uids.isdisjoint(each[0])]:
@@ -41,7 +46,7 @@ def affinity_sets(cluster: Cluster, members: Sequence[Pod]) -> list[AffinitySet]
     ]
 
 
-def _selects(cluster: Cluster, term: PodTerm, pod: Pod) -> bool:
+def selects(cluster: Cluster, term: PodTerm, pod: Pod) -> bool:
     labels = cluster.namespace_labels(pod.namespace)
     in_scope = pod.namespace in term.namespaces or term.namespace_selector.matches(labels)
     return in_scope and term.selector.matches(pod.labels)

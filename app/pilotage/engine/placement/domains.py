@@ -1,6 +1,6 @@
 """The topology domains that a gang could go to, in the order in which to try them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -8,6 +8,14 @@ from pilotage.cluster import Cluster, Floats, Nodes
 from pilotage.engine.placement.shapes import shape_of
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.model import Pod
+
+
+def lack(nodes: Nodes, amounts: Mapping[str, int]) -> bool:
+    """Whether the nodes together have less free."""
+    return any(
+        amount > np.maximum(nodes.free(resource), 0).sum(dtype=float)
+        for resource, amount in amounts.items()
+    )
 
 
 class Domains:
@@ -37,20 +45,22 @@ class Domains:
         room, bound = (self._room(pick(members, key=self.size), domains) for pick in (max, min))
         alike = len({shape_of(each) for each in members}) == 1
         order = sorted(range(len(domains)), key=lambda i: (room[i], bound[i]))
+        least = self.least(members, needed)
         possible = [
-            i
-            for i in order
-            if bound[i] >= needed * alike and not self.too_small(domains[i][1], members, needed)
+            i for i in order if bound[i] >= needed * alike and not lack(domains[i][1], least)
         ]
         return [domains[i] for i in possible or order[-1:]]
 
     def too_small(self, nodes: Nodes, members: Sequence[Pod], needed: int) -> bool:
         """Whether the nodes lack what even the smallest members would add up to."""
-        for resource in self._resources(max(members, key=self.size)):
-            asked = sorted(member.requests.get(resource, 0) for member in members)
-            if sum(asked[:needed]) > np.maximum(nodes.free(resource), 0).sum(dtype=float):
-                return True
-        return False
+        return lack(nodes, self.least(members, needed))
+
+    def least(self, members: Sequence[Pod], needed: int) -> dict[str, int]:
+        """What any `needed` of the members ask for together."""
+        return {
+            resource: sum(sorted(each.requests.get(resource, 0) for each in members)[:needed])
+            for resource in self._resources(max(members, key=self.size))
+        }
 
     def slots(self, pod: Pod, nodes: Nodes) -> Floats:
         """How many such pods each node has the resources for."""

@@ -1,9 +1,12 @@
 """Finding a node for every member of a gang, inside a trial."""
 
 import random
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import itemgetter
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +15,8 @@ from pilotage.cluster import Cluster, NodeInfo, Nodes
 from pilotage.engine.clock import Clock
 from pilotage.engine.ledger import Ledger
 from pilotage.engine.placement.affinity_sets import AffinitySet, affinity_sets
-from pilotage.engine.placement.domains import Domains
+from pilotage.engine.placement.bounds import Bounds
+from pilotage.engine.placement.domains import Domains, lack
 from pilotage.engine.placement.shapes import shape_of
 from pilotage.engine.plan import Domain
 from pilotage.engine.runtime.profiles import Profiles
@@ -21,7 +25,10 @@ from pilotage.framework import SKIP
 from pilotage.model import Pod
 from pilotage.model.storage import VOLUME
 
-# Well inside kube-scheduler's time-out for one call.
+# The budget counts the tries to place a member, so that it ends alike on a busy machine and on a
+# simulated clock. The seconds are for slow plugins, and well inside kube-scheduler's time-out.
+BUDGET_TRIES = 8000
+BUDGET_TRIES_A_MEMBER = 8
 BUDGET_SECONDS = 5.0
 
 
@@ -62,18 +69,34 @@ class RoomMaker(Protocol):
 
 @dataclass
 class GangLayout:
-    """The members that found a node, and what kept the first of the others out."""
+    """The members that found a node, and what kept the first of the others out.
+
+    `left_out` has those that the filters refused, and `plugins` the names of the filters that did.
+    """
 
     domain: Domain | None
     placed: list[Pod] = field(default_factory=list)
     obstacle: str = ""
     detail: str = ""
+    left_out: list[Pod] = field(default_factory=list)
+    plugins: set[str] = field(default_factory=set)
 
     def blame(self, member: Pod, verdicts: Verdicts) -> None:
+        self.left_out.append(member)
+        self.plugins.update(plugin for plugin, _ in verdicts.found)
         if not self.obstacle:
             commonest = verdicts.counts().most_common(3)
             self.obstacle = ", ".join(sorted(text for text, _ in commonest)) or "no nodes"
             self.detail = f"{member.key}: {verdicts.message()}"
+
+
+def _fuller(first: GangLayout | None, second: GangLayout) -> GangLayout:
+    return first if first and len(first.placed) >= len(second.placed) else second
+
+
+def _depends_on_fellows(member: Pod) -> bool:
+    spec = member.spec
+    return bool(spec.pod_affinity.near) or any(each.hard for each in spec.spread)
 
 
 class _Pass(NamedTuple):
@@ -98,6 +121,7 @@ class GangPlacer:
         self._cluster, self._profiles, self._ledger, self._clock = cluster, profiles, ledger, clock
         self._request, self._domains = request, Domains(cluster, profiles)
         self._deadline = clock.now() + BUDGET_SECONDS
+        self._tries_left = BUDGET_TRIES + BUDGET_TRIES_A_MEMBER * len(request.members)
         # Large members are hard to place, and go first.
         self._by_size = sorted(request.members, key=lambda each: -self._domains.size(each))
         for member in request.members:
@@ -105,22 +129,34 @@ class GangPlacer:
 
     def best(self) -> GangLayout:
         """The layout in the tightest domain that takes the gang, or else the closest attempt."""
-        request = self._request
-        closest = GangLayout(None, obstacle=f"no node has the label {request.topology}")
-        domains = self.domains(self._cluster.all_nodes(), tightest_first=True)
-        for number, (domain, nodes) in enumerate(domains):
-            for count, pack in self._passes():
-                with self._cluster.trial():
-                    layout = self.fill(domain, nodes, count, pack=pack)
-                if len(layout.placed) >= count:
+        request, bounds = self._request, self.bounds()
+        closest: GangLayout | None = None
+        hopeless: list[tuple[int, Domain | None, Nodes]] = []
+        failed: set[Hashable] = set()
+        for domain, nodes in self._in_turn():
+            if closest and (most := bounds.most(nodes)) < request.needed:
+                hopeless.append((most, domain, nodes))
+            elif not (failed and bounds.likeness(nodes) in failed):
+                layout = self._try(domain, nodes)
+                if len(layout.placed) >= request.needed or not domain:
                     return layout
-                if count == request.needed and (
-                    not number or len(layout.placed) > len(closest.placed)
-                ):
-                    closest = layout
-            if self._out_of_time:
-                break
+                closest = _fuller(closest, layout)
+                if self.exhausted:
+                    return closest
+                bounds.learn(layout.left_out)
+                if self._is_local(layout) and (likeness := bounds.likeness(nodes)):
+                    failed.add(likeness)
+        if not closest:
+            return GangLayout(None, obstacle=f"no node has the label {request.topology}")
+        if hopeless:  # The reason should be that of the domain which takes the most.
+            most, domain, nodes = max(hopeless, key=itemgetter(0))
+            if most > len(closest.placed):
+                return _fuller(closest, self._try(domain, nodes))
         return closest
+
+    def bounds(self, members: list[Pod] | None = None, *, victims: bool = False) -> Bounds:
+        members = members or self._by_size
+        return Bounds(self._cluster, self._profiles, self._domains, members, victims=victims)
 
     def domains(
         self, nodes: Nodes, *, tightest_first: bool = False
@@ -158,8 +194,36 @@ class GangPlacer:
         return layout
 
     @property
-    def _out_of_time(self) -> bool:
-        return self._clock.now() > self._deadline
+    def exhausted(self) -> bool:
+        return self._tries_left <= 0 or self._clock.now() > self._deadline
+
+    def _in_turn(self) -> Iterator[tuple[Domain | None, Nodes]]:
+        """The tightest first. With half the budget gone, the roomiest, while there is time."""
+        left = deque(self.domains(self._cluster.all_nodes(), tightest_first=True))
+        half = self._tries_left / 2
+        while left:
+            yield left.popleft() if self._tries_left > half else left.pop()
+
+    def _try(self, domain: Domain | None, nodes: Nodes) -> GangLayout:
+        """The first pass that succeeds, or else the closest, with all that stood in their way."""
+        failed: list[GangLayout] = []
+        for count, pack in self._passes():
+            with self._cluster.trial():
+                layout = self.fill(domain, nodes, count, pack=pack)
+            if len(layout.placed) >= count:
+                return layout
+            failed += [layout] if count == self._request.needed else []
+        left_out = [member for each in failed for member in each.left_out]
+        plugins = {name for each in failed for name in each.plugins}
+        return replace(reduce(_fuller, failed), left_out=left_out, plugins=plugins)
+
+    def _is_local(self, layout: GangLayout) -> bool:
+        """Whether only what each node has free was in the way, as it would be in a like domain."""
+        if any(_depends_on_fellows(each) for each in self._by_size):
+            return False
+        pipelines = {self._profiles.of(each) for each in layout.left_out}
+        plugins = (line.plugins.get(name) for line in pipelines for name in layout.plugins)
+        return all(each and each.recheck == "node" and not each.resources for each in plugins)
 
     def _passes(self) -> Iterator[tuple[int, bool]]:
         """How many members to place, and whether to pack them."""
@@ -175,7 +239,11 @@ class GangPlacer:
     def _where_to_begin(self, tied: AffinitySet, wanted: int, spare: int, how: _Pass) -> Nodes:
         """The nodes for a tied set's first member, from which the most of the others follow."""
         best, best_rank = how.nodes, None
-        for nodes in self._beginnings(tied, min(wanted, len(tied.members) - spare), how):
+        bounds = self.bounds(tied.members, victims=bool(how.room))
+        least = min(wanted, len(tied.members) - spare)
+        for nodes in self._beginnings(tied, least, how):
+            if bounds.most(nodes if len(tied.keys) == 1 else how.nodes) < least:
+                continue
             layout = GangLayout(None)
             with self._tentatively(how.room) as undo:
                 before = how.room.cost if how.room else ()
@@ -183,8 +251,9 @@ class GangPlacer:
                 rank = wanted - len(layout.placed), how.room.cost if how.room else ()
             if best_rank is None or rank < best_rank:
                 best, best_rank = nodes, rank
-            if rank == (0, before) or self._out_of_time or (how.room and how.room.exhausted):
+            if rank == (0, before) or self.exhausted or (how.room and how.room.exhausted):
                 break
+            bounds.learn(layout.left_out)
         return best
 
     def _beginnings(self, tied: AffinitySet, least: int, how: _Pass) -> Iterator[Nodes]:
@@ -196,9 +265,8 @@ class GangPlacer:
         parts.sort(key=lambda nodes: -self._domains.slots(largest, nodes).sum())
         # Victims may make room in a full domain. With two keys, some members go beyond the domain.
         sure = not how.room and len(tied.keys) == 1
-        for nodes in parts:
-            if not (sure and self._domains.too_small(nodes, tied.members, least)):
-                yield nodes
+        amounts = self._domains.least(tied.members, least) if sure else {}
+        yield from (nodes for nodes in parts if not lack(nodes, amounts))
 
     @contextmanager
     def _tentatively(self, room: RoomMaker | None) -> Iterator[ExitStack]:
@@ -224,7 +292,7 @@ class GangPlacer:
             for member in members:
                 if len(layout.placed) == enough:
                     return
-                if self._out_of_time:
+                if self.exhausted:
                     layout.obstacle = "planning ran out of time"
                     return
                 like_the_last = failed and shape_of(member) == shape_of(failed[-1])
@@ -245,6 +313,7 @@ class GangPlacer:
         """A member that has a claim, as after preemption, stays where it is."""
         pipeline = self._profiles.of(pod)
         verdicts = pipeline.filter(pod, nodes)
+        self._tries_left -= not how.room  # A search for victims has its own budget.
         if not (feasible := nodes.where(verdicts.fits)):
             if not (freed := how.room.make_room(pod, nodes) if how.room else None):
                 layout.blame(pod, verdicts)

@@ -46,7 +46,10 @@ class Proposals:
         """What lets the whole gang start, if it does not fit as it is."""
         search, proposals = self._search, []
         search.count_as_gone(self._leaving)
+        bounds = placer.bounds(victims=True)
         for domain, nodes in placer.domains(among):
+            if bounds.most(nodes) < needed:
+                continue
             search.cost.reset()
             with self._cluster.trial():
                 room = _RoomMaker(self._cluster, self._evaluator, search)
@@ -57,8 +60,10 @@ class Proposals:
                     if no_victims:
                         return proposal
                     proposals += [proposal] if proposal else []
-            if search.spent > 1:
+            if search.spent > 1 or placer.exhausted or (proposals and search.settles):
                 break
+            if domain:
+                bounds.learn(layout.left_out)
         return min(proposals, key=lambda each: each.cost, default=None)
 
     def among_candidates(

@@ -1,7 +1,9 @@
 """The one search for who must leave so that a pod fits. Victims are chosen here, inside a trial."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from pilotage.cluster import Cluster, NodeInfo, Nodes
@@ -17,6 +19,20 @@ BUDGET_RUNS = 20_000
 BUDGET_SECONDS = 2.0
 # How many pods are considered as victims on other nodes than the pod's own.
 MAX_REMOTE_CANDIDATES = 1000
+# A search that only answers a question stops looking for cheaper victims after this many runs.
+BRIEF_RUNS = 100
+
+_brief = ContextVar("brief", default=False)
+
+
+@contextmanager
+def briefly() -> Iterator[None]:
+    """Searches inside give victims that would do, which may not be the cheapest. Evict none."""
+    token = _brief.set(True)
+    try:
+        yield
+    finally:
+        _brief.reset(token)
 
 
 class Option(NamedTuple):
@@ -62,6 +78,11 @@ class Search:
     def spent(self) -> float:
         """The part of the budget that is used up."""
         return max(self._runs / BUDGET_RUNS, (self._clock.now() - self._started) / BUDGET_SECONDS)
+
+    @property
+    def settles(self) -> bool:
+        """Whether to take the best that is known, and look no further."""
+        return self.spent > 1 or (self._runs > BRIEF_RUNS and _brief.get())
 
     def count_as_gone(self, leaving: Sequence[Pod]) -> None:
         self._leaving = list(leaving)

@@ -27,7 +27,7 @@ class Shortlist:
     def cheapest(self, pod: Pod) -> Option | None:
         """Victims on the pod's own node win a tie with those on others."""
         best = self._cheapest_node(pod)
-        may_look = self._search.evicting and not (best and self._search.spent > 1)
+        may_look = self._search.evicting and not (best and self._search.settles)
         if may_look and self._evaluator.depends_on_other_nodes(pod, self._nodes):
             remote = self._search.on_any_node(pod, self._nodes)
             if remote and (best is None or remote.cost < best.cost):
@@ -66,7 +66,7 @@ class Shortlist:
             return self._search.spent > (_OVERTIME if self._search.cost.taken else 1)
         # Go on past that many while every option breaks a budget or a gang.
         harmless = not best.cost.violations and best.cost.pods <= len(best.victims)
-        return self._search.spent > 1 or (harmless and len(self._options) >= ENOUGH_OPTIONS)
+        return self._search.settles or (harmless and len(self._options) >= ENOUGH_OPTIONS)
 
     def _look(self, pod: Pod, node: NodeInfo) -> Option | None:
         self._options.pop(node.name, None)

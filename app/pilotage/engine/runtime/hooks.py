@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import types
 from collections import Counter
 from collections.abc import Awaitable, Callable, Generator
@@ -10,11 +11,13 @@ from typing import Any
 
 import structlog
 
-from pilotage.engine.errors import PluginError
-from pilotage.engine.runtime.watchdog import Overrun, watchdog
+from pilotage.engine.errors import PluginError, TooLargeError
+from pilotage.engine.runtime.watchdog import Overrun, overrun_of, watchdog
 from pilotage.framework import SKIP
 from pilotage.framework.profile import Enabled
 from pilotage.framework.registry import describe
+from pilotage.model import Pod
+from pilotage.model.limits import clipped, excess
 
 # A plugin that may be skipped, and overruns this often in a row, is rested instead of being
 # allowed to stall every decision.
@@ -26,6 +29,16 @@ log = structlog.get_logger()
 
 class NonsenseError(Exception):
     """A plugin returned something that its extension point cannot use."""
+
+
+class UnfinishedError(Exception):
+    """A method that may wait has waited for too long."""
+
+
+def check_size(pod: Pod) -> None:
+    """Before plugins judge a pod."""
+    if problem := excess(pod):
+        raise TooLargeError(pod.key, problem)
 
 
 class Hook:
@@ -73,10 +86,15 @@ class Hook:
         result = self(*args)
         if not inspect.isawaitable(result):
             return result
+        timer = asyncio.timeout(seconds)
         try:
-            async with asyncio.timeout(seconds):
+            async with timer:
                 return await self._stepped(result)
         except (Exception, Overrun, SystemExit) as error:
+            if timer.expired() and isinstance(error, TimeoutError):
+                notes = getattr(error.__cause__, "__notes__", ())
+                problem = ": ".join((f"it did not finish within {seconds:g} s", *notes))
+                return self._failed(UnfinishedError(problem))
             return self._failed(error)
 
     @types.coroutine
@@ -95,34 +113,39 @@ class Hook:
                 resume, value = steps.throw, thrown
 
     def _timed(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        outer, start = watchdog.deadline, perf_counter()
-        if watchdog.asleep:
-            watchdog.wake()
+        outer, start = watchdog.call, perf_counter()
         try:
             try:
-                watchdog.deadline = start + self.timeout
+                # Set first, so that the timer cannot stop between here and the call.
+                watchdog.call = start, math.inf, self.timeout
+                if start > watchdog.ready_until:
+                    watchdog.prepare(start)
+                watchdog.call = start, start - watchdog.idle, self.timeout
                 result = function(*args)
             finally:
-                deadline, watchdog.deadline = watchdog.deadline, outer
+                call, watchdog.call = watchdog.call, outer
         finally:
-            watchdog.deadline = outer  # Again, in case the signal came just before the first.
-            end = perf_counter()
-            self.seconds += end - start
-        if end > deadline:
-            raise Overrun
+            watchdog.call = outer  # Again, in case the signal came just before the first.
+            elapsed = perf_counter() - start
+            self.seconds += elapsed
+        if elapsed > self.timeout and call and (problem := overrun_of(call)):
+            raise Overrun(problem)
         self._overruns = 0
         return result
 
     def _failed(self, error: BaseException) -> Any:
         if isinstance(error, Overrun):
-            cause, problem = "deadline", f"it ran past its deadline of {self.timeout:g} s"
+            cause, problem = "deadline", str(error)
             self._overruns += 1
             if self._skip and self._overruns >= OVERRUNS_BEFORE_REST:
                 self._rests_until = perf_counter() + REST_SECONDS
         elif isinstance(error, NonsenseError):
             cause, problem = "result", str(error)
+        elif isinstance(error, UnfinishedError):
+            cause, problem = "deadline", str(error)
         else:
             cause, problem = "exception", describe(error)
+        problem = clipped(problem)
         self.failures[cause] += 1
         log.error(
             "plugin failed", plugin=self.plugin, hook=self.name, error=problem, skipped=self._skip

@@ -8,7 +8,7 @@ import numpy as np
 
 from pilotage.cluster import Cluster, Floats, NodeInfo, Nodes
 from pilotage.engine.runtime.adapters import adapted
-from pilotage.engine.runtime.hooks import Hook
+from pilotage.engine.runtime.hooks import Hook, check_size
 from pilotage.engine.runtime.results import Scores, Verdicts
 from pilotage.framework import SKIP, Plugin, Reject
 from pilotage.framework.plugin import Host
@@ -61,6 +61,7 @@ class Pipeline:
         self, pod: Pod, nodes: Nodes, *, exhaustive: bool = False, recheck: bool = False
     ) -> Verdicts:
         """`exhaustive` finds every reason on every node, where the first would do."""
+        check_size(pod)
         verdicts, prepared = Verdicts(nodes), []
         for step in self._rechecks if recheck else self._filters:
             state = step.prepare(pod) if step.prepare else None
@@ -80,6 +81,7 @@ class Pipeline:
         return verdicts
 
     def score(self, pod: Pod, nodes: Nodes) -> Scores:
+        check_size(pod)
         by_plugin: dict[str, Floats] = {}
         total = np.zeros(len(nodes))
         for step in self._scorers if nodes else ():

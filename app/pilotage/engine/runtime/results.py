@@ -12,6 +12,7 @@ import numpy as np
 
 from pilotage.cluster import Floats, Mask, Nodes
 from pilotage.framework import Reject, Rejection
+from pilotage.model.limits import LONGEST_DETAIL, clipped
 
 
 class Failure(NamedTuple):
@@ -23,7 +24,7 @@ class Failure(NamedTuple):
 
     @property
     def text(self) -> str:
-        return ", ".join(self.texts)
+        return clipped(", ".join(self.texts))
 
 
 class Verdicts:
@@ -37,6 +38,7 @@ class Verdicts:
         self.fits: Mask = np.ones(len(nodes), np.bool_)
 
     def add(self, plugin: str, rejection: Rejection) -> None:
+        rejection.text = clipped(rejection.text)
         ahead = sum(each.early for _, each in self.found) if rejection.early else len(self.found)
         self.found.insert(ahead, (plugin, rejection))
         self.fits &= ~rejection.mask
@@ -86,6 +88,7 @@ class Verdicts:
     def message(self) -> str:
         """In the words of kube-scheduler's FailedScheduling event."""
         reasons = ", ".join(sorted(f"{count} {text}" for text, count in self.counts().items()))
+        reasons = clipped(reasons, LONGEST_DETAIL)
         available = f"{self.feasible}/{len(self.nodes)} nodes are available"
         return f"{available}: {reasons}." if reasons else f"{available}."
 

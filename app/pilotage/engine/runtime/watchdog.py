@@ -2,35 +2,65 @@
 
 Decisions run on the main thread, so only a signal can stop one. The timer ticks for as long as
 plugins keep being called, which spares each call a system call.
+
+A deadline counts the thread's processor time, so that a busy machine fails no plugin. One that
+sleeps or blocks uses none, and is stopped by the clock on the wall, much later.
 """
 
-import math
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter
+from time import perf_counter, thread_time
 from types import FrameType
 from typing import Any
 
 TICK_SECONDS = 0.05
+# A call may wait for this many times its deadline, and at least for this many seconds.
+WAITING_FACTOR = 5
+LEAST_WAITING_SECONDS = 5.0
+# Reading the processor time is a system call, so calls within this time share one reading.
+READING_SECONDS = 0.001
 _OWN_CODE = __file__.rpartition("engine")[0]
+
+# When a call began, the thread's processor time then, and the seconds that the call may use.
+Call = tuple[float, float, float]
 
 
 class Overrun(BaseException):
     """Not an `Exception`, so that the plugin's own error handling lets it through."""
 
 
-class Watchdog:
-    def __init__(self) -> None:
-        self.deadline = math.inf
-        self.asleep = False
-        self._raised_for = math.inf
+def overrun_of(call: Call) -> str:
+    """How the call has run past its deadline, if it has."""
+    start, used, seconds = call
+    if (elapsed := perf_counter() - start) <= seconds:
+        return ""
+    if thread_time() - used > seconds:
+        return f"it ran past its deadline of {seconds:g} s"
+    if elapsed > (patience := max(WAITING_FACTOR * seconds, LEAST_WAITING_SECONDS)):
+        return f"it ran past its deadline of {seconds:g} s, by waiting for over {patience:g} s"
+    return ""
 
-    def wake(self) -> None:
-        self.asleep = False
-        signal.setitimer(signal.ITIMER_REAL, TICK_SECONDS, TICK_SECONDS)
+
+class Watchdog:
+    """`call` is the one that runs now. Past `ready_until`, a call must `prepare` first.
+
+    The wall clock less `idle` is then the processor time, or up to `READING_SECONDS` more.
+    """
+
+    def __init__(self) -> None:
+        self.call: Call | None = None
+        self.ready_until = self.idle = 0.0
+        self._asleep = False
+        self._raised_for: Call | None = None
+
+    def prepare(self, now: float) -> None:
+        if self._asleep:
+            self._asleep = False
+            signal.setitimer(signal.ITIMER_REAL, TICK_SECONDS, TICK_SECONDS)
+        self.idle, self.ready_until = now - thread_time(), now + READING_SECONDS
 
     @contextmanager
     def enforcing(self) -> Iterator[None]:
@@ -39,40 +69,47 @@ class Watchdog:
             yield
             return
         previous = signal.signal(signal.SIGALRM, self._tick)
-        self.asleep = True
+        self._asleep, self.ready_until = True, 0
         try:
             yield
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            self.asleep = False
+            self._asleep = False
             signal.signal(signal.SIGALRM, previous)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """For the engine's own work, when a plugin has called into it."""
-        left, self.deadline = self.deadline - perf_counter(), math.inf
+        call, self.call = self.call, None
+        start, used = perf_counter(), thread_time()
         try:
             yield
         finally:
-            self.deadline = perf_counter() + left
+            if call:
+                self.call = (
+                    call[0] + perf_counter() - start,
+                    call[1] + thread_time() - used,
+                    call[2],
+                )
+                self.prepare(perf_counter())
 
     def _tick(self, _signal: int, frame: FrameType | None) -> None:
-        if self.deadline == math.inf:
-            self.asleep = True
+        if self.call is None:
+            self._asleep, self.ready_until = True, 0
             signal.setitimer(signal.ITIMER_REAL, 0)
-        elif perf_counter() > self.deadline:
-            if self._raised_for == self.deadline:
-                _trap(frame)
-            self._raised_for = self.deadline
-            raise Overrun
+        elif problem := overrun_of(self.call):
+            if self._raised_for is self.call:
+                _trap(frame, problem)
+            self._raised_for = self.call
+            raise Overrun(problem)
 
 
-def _trap(frame: FrameType | None) -> None:
+def _trap(frame: FrameType | None, problem: str) -> None:
     """A bare `except:` swallowed the last `Overrun`. Raise the next one inside that handler."""
 
     def trace(_frame: FrameType, event: str, _argument: object) -> Any:
         if event == "line":
-            raise Overrun
+            raise Overrun(problem)
         return trace
 
     sys.settrace(lambda *_: None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pilotage.cluster import Cluster, NodeInfo
 from pilotage.insight.diagnosis.entries import Cases, Entry, about, counted
 from pilotage.insight.diagnosis.readings import Readings, gpu_resource
-from pilotage.insight.diagnosis.steps import Steps, each_node
+from pilotage.insight.steps import Steps, each_node
 from pilotage.model import Json, Node
 
 # Managed clusters keep back up to three tenths of a small node as a matter of course.

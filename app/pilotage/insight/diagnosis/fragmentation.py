@@ -9,7 +9,7 @@ import numpy as np
 from pilotage.engine.engine import Engine
 from pilotage.engine.errors import PluginError
 from pilotage.insight.diagnosis.readings import Readings, gpu_resource
-from pilotage.insight.diagnosis.steps import Steps, each_node
+from pilotage.insight.steps import Steps, each_node
 from pilotage.model import Pod
 from pilotage.model.frozen import FrozenMap
 

@@ -11,7 +11,7 @@ from pilotage.framework import some_of
 from pilotage.insight.diagnosis.causes import fix_lines
 from pilotage.insight.diagnosis.entries import Cases, Entry, counted
 from pilotage.insight.diagnosis.pending import Group, Queue
-from pilotage.insight.diagnosis.steps import Steps
+from pilotage.insight.steps import Steps
 from pilotage.model import Json, Pod, format_amount
 
 GangState = Literal["waiting", "gated", "starting", "unexamined", "short", "running"]

@@ -1,8 +1,7 @@
 """The pending pods, in groups of like pods. One pod of each group is explained."""
 
 import heapq
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,10 +11,11 @@ from pilotage.engine.engine import Engine
 from pilotage.engine.placement.shapes import OWN_ANNOTATIONS
 from pilotage.insight.diagnosis.entries import MAX_DETAILS
 from pilotage.insight.diagnosis.fragmentation import Scatter, scattered
-from pilotage.insight.diagnosis.steps import Steps
 from pilotage.insight.explainer import Explainer
 from pilotage.insight.explanation import Explanation, ProvenFix
+from pilotage.insight.steps import Steps
 from pilotage.model import Json, Pod
+from pilotage.model.limits import LONGEST_DETAIL, clipped
 from pilotage.model.pod_spec import PodSpec
 
 State = Literal["blocked", "gated", "fits", "placing", "unexamined"]
@@ -111,17 +111,6 @@ def examine_queue(engine: Engine, most_groups: int, quick: bool) -> Steps[Queue]
     return Queue([groups[number] for number in chosen], rest, newest)
 
 
-@contextmanager
-def explaining(engine: Engine, pod: Pod, *, preemption: bool) -> Iterator[Explanation]:
-    """Without drawing on the seeded ties, so that looking changes no later decision."""
-    explainer = Explainer(engine)
-    with (
-        engine.what_if.preserving_random_state(),
-        explainer.explaining(pod, preemption=preemption) as found,
-    ):
-        yield found
-
-
 def _grouped(engine: Engine) -> Steps[tuple[list[Group], float]]:
     groups: dict[Hashable, Group] = {}
     # Hashing a spec is slow, and replicas share theirs.
@@ -158,15 +147,22 @@ def _examine(engine: Engine, group: Group, quick: bool) -> Steps[None]:
     if not (known and known.uid == pod.uid and known.pending):
         group.state, group.cause = "placing", "it has just left the queue"
     elif pod.spec.gates:
-        group.state, group.cause = "gated", f"scheduling gates: {', '.join(pod.spec.gates)}"
+        group.state, group.cause = (
+            "gated",
+            clipped(f"scheduling gates: {', '.join(pod.spec.gates)}"),
+        )
     elif held := engine.status.place_of(pod):
         group.state, group.node = "placing", held.node
         group.cause = f"its place is {held.state}"
     elif quick and _is_slow_to_plan(engine, pod):
         group.state = "blocked" if known.failure else "unexamined"
-        group.cause = known.failure or "its gang is too large to plan in the background"
+        group.cause = (
+            clipped(known.failure, LONGEST_DETAIL)
+            or "its gang is too large to plan in the background"
+        )
     else:
-        with explaining(engine, pod, preemption=not quick) as explanation:
+        explanation = yield from Explainer(engine).in_steps(pod, preemption=not quick)
+        with engine.what_if.trial(pod):
             _describe(group, explanation)
         if group.state == "blocked" and not explanation.error:
             yield
@@ -196,7 +192,9 @@ def _describe(group: Group, explanation: Explanation) -> None:
         group.obstacles = len({reason.plugin for reason in reasons})
         # A reason that holds for the whole gang comes first, and sums up the others.
         reasons = reasons[:1] if group.gang else reasons
-        group.cause = ", ".join(dict.fromkeys(reason.text for reason in reasons))
+        group.cause = clipped(
+            ", ".join(dict.fromkeys(each.text for each in reasons)), LONGEST_DETAIL
+        )
         if details := "; ".join(reason.detail for reason in reasons if reason.detail):
             where = "" if group.gang else f"closest is {verdicts.nodes[closest].name}: "
-            group.detail = f"{where}{details}"
+            group.detail = clipped(f"{where}{details}", LONGEST_DETAIL)

@@ -9,7 +9,7 @@ from pilotage.engine.engine import Engine
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.framework import SKIP, Device, Finding
 from pilotage.insight.diagnosis.entries import MAX_DETAILS, SEVERITIES, Entry
-from pilotage.insight.diagnosis.steps import Steps
+from pilotage.insight.steps import Steps
 from pilotage.model import Pod
 
 # Time-slicing multiplies a node's GPUs, and a slip of the pen may do so without end.

@@ -9,10 +9,10 @@ from pilotage.insight.diagnosis.entries import MAX_DETAILS, SEVERITIES, Entry
 from pilotage.insight.diagnosis.gangs import GangReport, gang_findings, survey_gangs
 from pilotage.insight.diagnosis.pending import Group, examine_queue
 from pilotage.insight.diagnosis.readings import Readings
-from pilotage.insight.diagnosis.steps import Steps
 from pilotage.insight.diagnosis.stranded import stranded_gpus
 from pilotage.insight.diagnosis.usage import misjudged_requests
 from pilotage.insight.diagnosis.workloads import concentrated
+from pilotage.insight.steps import Steps
 from pilotage.model import Json
 
 MAX_GROUPS = 200

@@ -5,7 +5,7 @@ from collections import Counter
 from pilotage.cluster import Cluster, NodeInfo
 from pilotage.insight.diagnosis.entries import Cases, Entry, about, counted
 from pilotage.insight.diagnosis.readings import Readings, gpu_resource
-from pilotage.insight.diagnosis.steps import Steps, each_node
+from pilotage.insight.steps import Steps, each_node
 
 _NEEDED = ("cpu", "memory")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pilotage.cluster import Cluster
 from pilotage.insight.diagnosis.entries import Cases, Entry, about
 from pilotage.insight.diagnosis.readings import Readings
-from pilotage.insight.diagnosis.steps import Steps, each_node
 from pilotage.insight.diagnosis.workloads import workload_of
+from pilotage.insight.steps import Steps, each_node
 
 FAR_BELOW = 0.25
 FAR_ABOVE = 1.5

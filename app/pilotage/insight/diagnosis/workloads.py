@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pilotage.cluster import Cluster
 from pilotage.engine.engine import Engine
 from pilotage.insight.diagnosis.entries import Cases, Entry, counted
-from pilotage.insight.diagnosis.steps import Steps, each_node
+from pilotage.insight.steps import Steps, each_node
 from pilotage.model import ZONE, Pod
 from pilotage.model.workloads import CONTROLLERS
 

@@ -8,7 +8,7 @@ from pilotage.framework import Device
 from pilotage.insight.diagnosis import Steps
 from pilotage.insight.diagnosis.capacity import json_amount
 from pilotage.insight.diagnosis.readings import Readings, gpu_resource
-from pilotage.insight.diagnosis.steps import each_node
+from pilotage.insight.steps import each_node
 from pilotage.model import ZONE, Json
 from pilotage.server.dashboard.pod_data import marks_of
 

@@ -5,9 +5,11 @@ import numpy as np
 from pilotage.cluster import Mask
 from pilotage.engine.engine import Engine
 from pilotage.framework import Rejection
-from pilotage.insight.diagnosis.pending import explaining
+from pilotage.insight.explainer import Explainer
 from pilotage.insight.explanation import Explanation, detail_of
+from pilotage.insight.steps import Steps
 from pilotage.model import Json, Object, Pod
+from pilotage.model.limits import LONGEST_DETAIL, clipped
 
 BEST_SHOWN = 5
 REASONS_SHOWN = 12
@@ -26,8 +28,9 @@ def marks_of(subject: Object) -> Json:
     }
 
 
-def pod_in_full(engine: Engine, pod: Pod) -> Json:
-    with explaining(engine, pod, preemption=True) as explanation:
+def pod_in_full(engine: Engine, pod: Pod) -> Steps[Json]:
+    explanation = yield from Explainer(engine, brief=True).in_steps(pod)
+    with engine.what_if.trial(pod):
         verdicts = explanation.choice.verdicts
         return {
             "pod": pod.key,
@@ -35,7 +38,7 @@ def pod_in_full(engine: Engine, pod: Pod) -> Json:
             "requests": pod.requests,
             "priority": pod.priority,
             "scheduler": pod.spec.scheduler_name,
-            "failure": pod.failure,
+            "failure": clipped(pod.failure, LONGEST_DETAIL),
             "chosen": explanation.chosen,
             "error": str(explanation.error or ""),
             "nodes": len(verdicts.nodes),

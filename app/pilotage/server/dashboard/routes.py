@@ -6,15 +6,14 @@ from time import monotonic
 
 from fastapi import APIRouter, Request, Response
 
+from pilotage.insight.steps import Steps
 from pilotage.server.dashboard import overview_data
 from pilotage.server.dashboard.feed import Feed
 from pilotage.server.dashboard.node_data import node_in_full, node_map
 from pilotage.server.dashboard.pod_data import pod_in_full
+from pilotage.server.questions import Questions, is_scheduling
 from pilotage.server.replies import json_reply
 from pilotage.server.service import Service
-
-# Scheduling counts as under way for so long after a decision.
-BUSY_SECONDS = 0.5
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _POLICY = (
@@ -30,11 +29,11 @@ _HEADERS = {
 }
 
 
-def dashboard_routes(service: Service) -> APIRouter:
+def dashboard_routes(service: Service, questions: Questions) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     _add_files(router)
     _add_feeds(router, service)
-    _add_details(router, service)
+    _add_details(router, service, questions)
     return router
 
 
@@ -58,12 +57,7 @@ def _add_files(router: APIRouter) -> None:
 
 
 def _add_feeds(router: APIRouter, service: Service) -> None:
-    engine = service.engine
-
-    def busy() -> bool:
-        recent = engine.history.recent
-        return bool(recent) and engine.now() - recent[-1].time < BUSY_SECONDS
-
+    engine, busy = service.engine, partial(is_scheduling, service.engine)
     builders = {
         "nodes": node_map,
         "report": overview_data.report,
@@ -89,24 +83,33 @@ def _add_feeds(router: APIRouter, service: Service) -> None:
         return Response(document.body, headers=headers, media_type="application/json")
 
 
-def _add_details(router: APIRouter, service: Service) -> None:
+def _add_details(router: APIRouter, service: Service, questions: Questions) -> None:
     engine = service.engine
+
+    def about_node(name: str) -> Steps[Response]:
+        if (found := engine.cluster.nodes.get(name)) is None:
+            return _error(404, f"there is no node {name}")
+        content = node_in_full(engine, found)
+        yield
+        return _reply(content)
+
+    def about_pod(name: str) -> Steps[Response]:
+        if (found := engine.cluster.pods.get(name)) is None:
+            return _error(404, f"there is no pod {name}")
+        return _reply((yield from pod_in_full(engine, found)))
+
+    async def answer(steps: Steps[Response]) -> Response:
+        if why := service.why_not_ready():
+            return _error(503, why)
+        return await questions.answer(steps)
 
     @router.get("/dashboard/node")
     async def node(name: str = "") -> Response:
-        if why := service.why_not_ready():
-            return _error(503, why)
-        if (found := engine.cluster.nodes.get(name)) is None:
-            return _error(404, f"there is no node {name}")
-        return _reply(node_in_full(engine, found))
+        return await answer(about_node(name))
 
     @router.get("/dashboard/pod")
     async def pod(name: str = "") -> Response:
-        if why := service.why_not_ready():
-            return _error(503, why)
-        if (found := engine.cluster.pods.get(name)) is None:
-            return _error(404, f"there is no pod {name}")
-        return _reply(pod_in_full(engine, found))
+        return await answer(about_pod(name))
 
 
 def _reply(content: object, status: int = 200) -> Response:
