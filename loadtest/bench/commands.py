@@ -1,8 +1,8 @@
 """`explain`, `simulate` and `diagnose` at ten times the nodes and pods."""
 
 import itertools
-import os
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +19,12 @@ from tests.support.serving import PILOTAGE
 NODES, RUNNING, PENDING = 200, 1000, 50
 SCALE = 10
 COMMANDS = (("explain",), ("simulate", "--drain-zone", "zone-0"), ("diagnose",))
+# A child inherits its parent's peak, so a small parent has to stand in between.
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+"""
 
 
 class Run(NamedTuple):
@@ -59,11 +65,14 @@ def _more(scale: int) -> Iterator[Json]:
 
 def _run(folder: Path, *args: object) -> Run:
     """The output is counted and dropped."""
-    command, start = [PILOTAGE, *map(str, args)], time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=isolated_env(folder)) as child:
+    command = [sys.executable, "-c", _PEAK, PILOTAGE, *map(str, args)]
+    errors, env, start = folder / "command.log", isolated_env(folder), time.perf_counter()
+    with (
+        errors.open("wb") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=env) as child,
+    ):
         assert child.stdout
         printed = sum(map(len, iter(child.stdout.read1, b"")))
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{args[0]} failed")
-    return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, printed)
+    if child.returncode:
+        raise RuntimeError(f"{args[0]} failed: {errors.read_text()}")
+    return Run(time.perf_counter() - start, int(errors.read_text().split()[-1]) / 1024, printed)

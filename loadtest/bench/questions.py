@@ -64,6 +64,7 @@ def _bind(plane: ControlPlane) -> float:
     pods = [generate.pod(f"new-{batch}-{i}", 0) for i in range(BOUND)]
     for each in pods:
         each["metadata"]["labels"]["batch"] = batch
+        each["spec"]["serviceAccountName"] = "default"
     params = {
         "watch": "true",
         "labelSelector": f"batch={batch}",

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pilotage.cluster import NodeInfo, Nodes
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.evaluator import Choice
-from pilotage.engine.preemption.search import Proposal
+from pilotage.engine.preemption.search import Proposal, briefly
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.framework import Reject
 from pilotage.model import Pod
 
-__all__ = ["Choice", "WhatIf"]
+__all__ = ["Choice", "WhatIf", "briefly"]
 
 
 class WhatIf:

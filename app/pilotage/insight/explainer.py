@@ -9,9 +9,8 @@ import numpy as np
 from pilotage.cluster import Mask
 from pilotage.engine.engine import Engine
 from pilotage.engine.errors import PluginError, TooLargeError
-from pilotage.engine.preemption.search import briefly
 from pilotage.engine.runtime.results import Verdicts
-from pilotage.engine.what_if import Choice
+from pilotage.engine.what_if import Choice, briefly
 from pilotage.framework import SKIP, Fix, Reject
 from pilotage.insight.explanation import Explanation, ProvenFix
 from pilotage.insight.steps import Steps, finish
