@@ -1,6 +1,7 @@
 """Counting work, which unlike time is the same on a busy machine."""
 
 import sys
+import tracemalloc
 
 
 def calls(work):
@@ -16,6 +17,26 @@ def calls(work):
         work()
     finally:
         sys.setprofile(None)
+    return total
+
+
+def allocated(work):
+    """Bytes, counting those that are freed again, so that every copy shows."""
+    total = before = 0
+
+    def count(*_):
+        nonlocal total, before
+        now, peak = tracemalloc.get_traced_memory()
+        total, before = total + peak - before, now
+        tracemalloc.reset_peak()
+
+    tracemalloc.start()
+    sys.setprofile(count)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+        tracemalloc.stop()
     return total
 
 

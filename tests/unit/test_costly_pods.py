@@ -14,7 +14,7 @@ from pilotage.testing import cluster, node, pod
 from tests.support.binaries import ROOT
 from tests.support.objects import GANG, SIZE, manifest
 from tests.support.rig import Rig
-from tests.support.work import calls
+from tests.support.work import allocated, calls
 
 NODES = [node(f"n{i}", zone=f"z{i % 2}") for i in range(4)]
 LONG = "x" * 250_000
@@ -129,6 +129,16 @@ def test_running_pods_cost_a_bystander_next_to_nothing(what, pods, each):
     assert bystander_cost(large) < 1.5 * bystander_cost([])
 
 
+def test_a_pending_pods_selectors_cost_a_bystander_nothing():
+    def cost(count):
+        terms = [term(requirement(f"k{i}")) for i in range(count)]
+        rig = Rig(*NODES, pod("p", cpu=99, **repelling(terms)), pod("new", labels={"app": "new"}))
+        assert rig.filter("p") == []
+        return calls(lambda: rig.filter("new"))
+
+    assert cost(100) == cost(1)
+
+
 def test_keys_that_no_node_has_take_no_index():
     rig = Rig(
         *NODES, pod("first"), pod("p", **node_terms([requirement(f"k{i}")] for i in range(600)))
@@ -200,6 +210,14 @@ def test_shared_answers_are_those_of_going_through_every_term(seed):
             }
             asked = pod("q", namespace=namespace, labels=marks)
             assert world.scores(asked, "InterPodAffinity") == expected
+
+
+def test_explaining_a_large_pod_costs_in_step_with_its_size():
+    def cost(size):
+        world, asked = cluster(*NODES), pod("p", nodeSelector={f"k{i}": "v" for i in range(size)})
+        return allocated(lambda: world.explain(asked))
+
+    assert cost(400) < 5 * cost(100)
 
 
 class Wordy(Plugin):

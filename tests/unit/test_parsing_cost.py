@@ -1,31 +1,9 @@
 """What parsing a pod costs grows no faster than the pod."""
 
-import sys
-import tracemalloc
-
 import pytest
 
 from pilotage.model import POD
-
-
-def allocated(work):
-    """Bytes, counting those that are freed again, so that every copy shows."""
-    total = before = 0
-
-    def count(*_):
-        nonlocal total, before
-        now, peak = tracemalloc.get_traced_memory()
-        total, before = total + peak - before, now
-        tracemalloc.reset_peak()
-
-    tracemalloc.start()
-    sys.setprofile(count)
-    try:
-        work()
-    finally:
-        sys.setprofile(None)
-        tracemalloc.stop()
-    return total
+from tests.support.work import allocated
 
 
 def asking(resources):

@@ -1,10 +1,12 @@
 """How many pods match a selector on each node, without ever walking the pods.
 
 Pods with the same namespace and labels form a cohort. A cohort knows the counts that it feeds,
-so an event touches only those. Cohorts and counts find each other through a label they share.
+so an event touches only those. A count looks for new cohorts when it is asked for, so that a
+selector is paid for by the pod that has it, and not by those that it might select.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +23,8 @@ V = TypeVar("V")
 
 MAX_COUNTS = 1024
 MAX_LABEL_KEYS = 64
+# Up to this many new cohorts are simply gone through.
+FEW_COHORTS = 16
 
 
 class PodQuery(NamedTuple):
@@ -39,19 +43,22 @@ class PodQuery(NamedTuple):
 
 
 class _Cohort:
-    __slots__ = ("counts", "labels", "namespace", "rows", "terminating")
+    __slots__ = ("counts", "labels", "namespace", "number", "rows", "terminating")
 
-    def __init__(self, pod: Pod) -> None:
+    def __init__(self, pod: Pod, number: int) -> None:
+        self.number = number
         self.namespace, self.labels, self.terminating = pod.namespace, pod.labels, pod.terminating
         self.rows: dict[int, int] = {}
         self.counts: set[_Count] = set()
 
 
 class _Count:
-    __slots__ = ("cohorts", "column", "query")
+    """It has `seen` the cohorts up to that number."""
+
+    __slots__ = ("cohorts", "column", "query", "seen")
 
     def __init__(self, query: PodQuery, column: Ints) -> None:
-        self.query, self.column = query, column
+        self.query, self.column, self.seen = query, column, 0
         self.cohorts: set[_Cohort] = set()
 
 
@@ -60,7 +67,7 @@ class SelectorIndex:
         self._columns = columns
         self._cohorts: dict[tuple[str, FrozenMap[str], bool], _Cohort] = {}
         self._by_namespace: dict[str, set[_Cohort]] = {}
-        self._counts_by_anchor: dict[Hashable, set[_Count]] = {}
+        self._founded = 0
         self.by_label: IdleCache[str, dict[str, set[_Cohort]]] = IdleCache(MAX_LABEL_KEYS)
         self.counts: IdleCache[PodQuery, _Count] = IdleCache(MAX_COUNTS, self._forget)
 
@@ -70,7 +77,12 @@ class SelectorIndex:
         return self._by_namespace.keys()
 
     def column(self, query: PodQuery) -> Ints:
-        return self.counts.get(query, lambda: self._build(query)).column
+        count = self.counts.get(
+            query, lambda: _Count(query, np.zeros(self._columns.size, np.int64))
+        )
+        if count.seen < self._founded:
+            self._catch_up(count)
+        return count.column
 
     def count(self, pod: Pod, node: NodeInfo, sign: int) -> None:
         key, row = (pod.namespace, pod.labels, pod.terminating), node.row
@@ -87,16 +99,12 @@ class SelectorIndex:
             self._disband(self._cohorts.pop(key))
 
     def _found(self, pod: Pod) -> _Cohort:
-        cohort = _Cohort(pod)
+        self._founded += 1
+        cohort = _Cohort(pod, self._founded)
         self._by_namespace.setdefault(pod.namespace, set()).add(cohort)
         for key, value in pod.labels.items():
             if (by_value := self.by_label.entries.get(key)) is not None:
                 by_value.setdefault(value, set()).add(cohort)
-        for anchor in (None, pod.namespace, *pod.labels.items()):
-            for count in self._counts_by_anchor.get(anchor, ()):
-                if count.query.matches(cohort):
-                    cohort.counts.add(count)
-                    count.cohorts.add(cohort)
         return cohort
 
     def _disband(self, cohort: _Cohort) -> None:
@@ -107,22 +115,28 @@ class SelectorIndex:
         for count in cohort.counts:
             count.cohorts.remove(cohort)
 
-    def _build(self, query: PodQuery) -> _Count:
-        count = _Count(query, np.zeros(self._columns.size, np.int64))
-        count.cohorts.update(filter(query.matches, self._candidates(query)))
-        rows = [row for cohort in count.cohorts for row in cohort.rows]
-        np.add.at(count.column, rows, [n for each in count.cohorts for n in each.rows.values()])
-        for cohort in count.cohorts:
+    def _catch_up(self, count: _Count) -> None:
+        if self._founded - count.seen > FEW_COHORTS:
+            new: Iterable[_Cohort] = self._candidates(count.query)
+        else:
+            new = takewhile(lambda each: each.number > count.seen, reversed(self._cohorts.values()))
+        found = [each for each in new if each.number > count.seen and count.query.matches(each)]
+        if not found:
+            count.seen = self._founded
+            return
+        rows = [row for cohort in found for row in cohort.rows]
+        pods = [each for cohort in found for each in cohort.rows.values()]
+        # It is out of the cache meanwhile, so that a plugin's deadline cannot leave it half changed.
+        del self.counts.entries[count.query]
+        np.add.at(count.column, rows, pods)
+        count.cohorts.update(found)
+        for cohort in found:
             cohort.counts.add(count)
-        for anchor in _anchors(query):
-            self._counts_by_anchor.setdefault(anchor, set()).add(count)
-        return count
+        count.seen, self.counts.entries[count.query] = self._founded, count
 
     def _forget(self, count: _Count) -> None:
         for cohort in count.cohorts:
-            cohort.counts.remove(count)
-        for anchor in _anchors(count.query):
-            _discard(self._counts_by_anchor, anchor, count)
+            cohort.counts.discard(count)
 
     def _candidates(self, query: PodQuery) -> Iterable[_Cohort]:
         """The smallest collection at hand that has every matching cohort."""
@@ -144,12 +158,6 @@ class SelectorIndex:
             return by_value
 
         return self.by_label.get(key, build)
-
-
-def _anchors(query: PodQuery) -> Sequence[Hashable]:
-    """Labels or else namespaces of which any match has one, so that other pods pay nothing."""
-    labels = query.selector.anchors()
-    return list(query.namespaces) if labels == [None] and query.namespaces is not None else labels
 
 
 def _discard(index: dict[K, set[V]], key: K, member: V) -> None:

@@ -14,11 +14,3 @@ class PluginError(AttemptError):
     def __init__(self, plugin: str, hook: str, problem: str) -> None:
         super().__init__(f"plugin {plugin} failed in {hook}: {problem}")
         self.plugin = plugin
-
-
-class TooLargeError(PluginError):
-    """A pod is past a limit, and no plugin is run for it. It fails as if one had."""
-
-    def __init__(self, pod: str, excess: str) -> None:
-        AttemptError.__init__(self, f"pod {pod} {excess}")
-        self.plugin = "Pilotage"

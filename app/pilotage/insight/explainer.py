@@ -1,5 +1,6 @@
 """Explaining a pod with the same pipeline that would place it, and proving each fix in a trial."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -8,7 +9,8 @@ import numpy as np
 
 from pilotage.cluster import Mask
 from pilotage.engine.engine import Engine
-from pilotage.engine.errors import PluginError, TooLargeError
+from pilotage.engine.errors import PluginError
+from pilotage.engine.runtime.hooks import TooLargeError
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.what_if import Choice, briefly
 from pilotage.framework import SKIP, Fix, Reject
@@ -17,8 +19,9 @@ from pilotage.insight.steps import Steps, finish
 from pilotage.model import Json, Pod
 from pilotage.model.limits import LONGEST_DETAIL, clipped
 
-MAX_TRIES_A_PLUGIN = 20
+# A step ends after this many nodes, or once their reasons are this long.
 NODES_A_STEP = 25
+CHARACTERS_A_STEP = 8000
 
 
 class Explainer:
@@ -61,14 +64,19 @@ class Explainer:
     def json_in_steps(self, pod: Pod) -> Steps[Json]:
         """A node's details are those of the moment of its step. One that has gone is left out."""
         explanation = yield from self.in_steps(pod)
-        nodes, document = explanation.choice.verdicts.nodes, explanation.as_json([])
-        judged = list(nodes)
-        for start in range(0, len(judged), NODES_A_STEP):
+        nodes, document = explanation.choice.verdicts.nodes, explanation.as_json(nodes=False)
+        left = deque(enumerate(nodes))
+        while left:
             yield
-            some = range(len(judged))[start : start + NODES_A_STEP]
             with self._what_if.trial(explanation.pod):
-                present = [at for at in some if nodes[at] is judged[at]]
-                document["nodes"] |= explanation.nodes_as_json(present)
+                written = 0
+                for _ in range(min(NODES_A_STEP, len(left))):
+                    position, judged = left.popleft()
+                    if nodes[position] is judged:
+                        entry = document["nodes"][judged.name] = explanation.node_as_json(position)
+                        written += sum(len(each["detail"]) for each in entry["reasons"])
+                    if written > CHARACTERS_A_STEP:
+                        break
         return document
 
     def _explain(self, pod: Pod, preemption: bool) -> Steps[Explanation]:
@@ -119,7 +127,7 @@ class Explainer:
                 # The plugin is asked about the nodes where the least else stands in the way.
                 nearest = verdicts.nodes.where(rejected & (obstacles == obstacles[rejected].min()))
                 if (fixes := hook.quietly(pod, nearest)) is not SKIP:
-                    yield from (fix for fix in fixes[:MAX_TRIES_A_PLUGIN] if isinstance(fix, Fix))
+                    yield from (fix for fix in fixes if isinstance(fix, Fix))
 
     def _opens(self, pod: Pod, fix: Fix) -> list[str]:
         for node in fix.nodes:

@@ -1,6 +1,5 @@
 """Why a pod goes where it does, or nowhere."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -69,30 +68,26 @@ class Explanation:
         weights = (each.mask * (1.01 if each.unresolvable else 1) for _, each in verdicts.found)
         return int(np.argmin(sum(weights)))
 
-    def nodes_as_json(self, positions: Iterable[int]) -> Json:
-        verdicts, scores, nodes = self.choice.verdicts, self.choice.scores, {}
-        for position in positions:
-            entry: Json = {"reasons": [reason._asdict() for reason in self.reasons(position)]}
-            if scores and verdicts.fits[position]:
-                _, total, by_plugin = scores.at(self._positions_in_scores.item(position))
-                entry |= {"scores": by_plugin, "total": total}
-            nodes[verdicts.nodes[position].name] = entry
-        return nodes
+    def node_as_json(self, position: int) -> Json:
+        entry: Json = {"reasons": [reason._asdict() for reason in self.reasons(position)]}
+        if (scores := self.choice.scores) and self.choice.verdicts.fits[position]:
+            _, total, by_plugin = scores.at(self._positions_in_scores.item(position))
+            entry |= {"scores": by_plugin, "total": total}
+        return entry
 
     @cached_property
     def _positions_in_scores(self) -> Ints:
         return np.cumsum(self.choice.verdicts.fits) - 1
 
-    def as_json(self, positions: Iterable[int] | None = None) -> Json:
-        """With the nodes at these positions, and by default with all."""
+    def as_json(self, *, nodes: bool = True) -> Json:
         verdicts = self.choice.verdicts
-        nodes = self.nodes_as_json(range(len(verdicts.nodes)) if positions is None else positions)
+        listed = enumerate(verdicts.nodes if nodes else ())
         closest = None if self.fixes else self.closest()
         return {
             "pod": self.pod.key,
             "chosen": self.chosen,
             "message": str(self.error or verdicts.message()),
-            "nodes": nodes,
+            "nodes": {node.name: self.node_as_json(position) for position, node in listed},
             "fixes": [fix._asdict() for fix in self.fixes],
             "closest": None if closest is None else verdicts.nodes[closest].name,
             "notes": self.notes,

@@ -12,8 +12,8 @@ from pilotage.model.pod_spec import PodSpec
 LIMITS = {
     "pod affinity and anti-affinity terms": 128,
     "topology spread constraints": 64,
-    "node affinity terms": 1024,
-    "requirements in its selectors": 2048,
+    "node affinity terms": 256,
+    "requirements in its selectors": 512,
     "values and namespaces in its selectors": 20_000,
     "tolerations": 256,
     "containers": 256,

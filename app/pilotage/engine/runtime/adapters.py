@@ -10,7 +10,7 @@ import numpy as np
 
 from pilotage.cluster import Floats, Nodes
 from pilotage.cluster.arrays import extremes
-from pilotage.engine.runtime.hooks import NonsenseError
+from pilotage.engine.runtime.hooks import NonsenseError, used_up
 from pilotage.engine.runtime.threads import in_thread
 from pilotage.framework import Gang, Plugin, Reject, Rejection
 from pilotage.model import Pod
@@ -40,7 +40,7 @@ def adapted(plugin: Plugin, hook: str) -> Function:
     if hook in ("score", "score_nodes"):
         return _score(plugin, method, per_node=hook == "score")
     if hook in _MANY:
-        return lambda *args: list(method(*args) or ())
+        return lambda *args: used_up(hook, method(*args))
     if hook in ("on_event", "refresh") and not inspect.iscoroutinefunction(method):
         return in_thread(method)
     if hook not in _RESULTS:

@@ -5,13 +5,14 @@ import inspect
 import math
 import types
 from collections import Counter
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterable
+from itertools import islice
 from time import perf_counter
 from typing import Any
 
 import structlog
 
-from pilotage.engine.errors import PluginError, TooLargeError
+from pilotage.engine.errors import AttemptError, PluginError
 from pilotage.engine.runtime.watchdog import Overrun, overrun_of, watchdog
 from pilotage.framework import SKIP
 from pilotage.framework.profile import Enabled
@@ -23,6 +24,7 @@ from pilotage.model.limits import clipped, excess
 # allowed to stall every decision.
 OVERRUNS_BEFORE_REST = 3
 REST_SECONDS = 30.0
+MAX_FIXES = 20
 
 log = structlog.get_logger()
 
@@ -35,10 +37,23 @@ class UnfinishedError(Exception):
     """A method that may wait has waited for too long."""
 
 
+class TooLargeError(PluginError):
+    """A pod is past a limit, and no plugin is run for it. It fails as if one had."""
+
+    def __init__(self, pod: Pod, problem: str) -> None:
+        AttemptError.__init__(self, f"pod {pod.key} {problem}")
+        self.plugin = "Pilotage"
+
+
+def used_up(hook: str, results: Iterable[Any] | None) -> list[Any]:
+    """Each fix is a copy of the pod, so only those are made that will be tried."""
+    return list(islice(results or (), MAX_FIXES if hook == "fixes" else None))
+
+
 def check_size(pod: Pod) -> None:
     """Before plugins judge a pod."""
     if problem := excess(pod):
-        raise TooLargeError(pod.key, problem)
+        raise TooLargeError(pod, problem)
 
 
 class Hook:
