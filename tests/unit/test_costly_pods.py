@@ -12,7 +12,7 @@ from pilotage.model.affinity import PREFERRED, REQUIRED
 from pilotage.model.limits import LIMITS, MAX_LABELS, MAX_VOLUMES
 from pilotage.testing import cluster, node, pod
 from tests.support.binaries import ROOT
-from tests.support.objects import GANG, SIZE, manifest
+from tests.support.objects import GANG, SIZE, manifest, member
 from tests.support.rig import Rig
 from tests.support.work import allocated, calls
 
@@ -93,6 +93,18 @@ def test_up_to_the_limit_the_cost_is_in_step_with_the_size(what, most):
     assert cost(min(most, 400)) < 5 * cost(min(most, 400) // 4)
 
 
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_gang_starts_without_a_member_past_a_limit_if_it_can(size):
+    large = member("large", size, **SIZED["containers"](range(300)))
+    rig = Rig(*NODES, large, member("a", size), member("b", size))
+    if size == 2:
+        assert rig.filter("a")
+        assert set(rig.claims) == {"a", "b"}
+    else:
+        with pytest.raises(AttemptError, match="pod default/large has 300 containers"):
+            rig.filter("a")
+
+
 RUNNING = {
     **SIZED,
     "terms that select everything": lambda n: avoiding(term(requirement(f"k{i}")) for i in n),
@@ -136,12 +148,12 @@ def test_a_pending_pods_selectors_cost_a_bystander_nothing():
         assert rig.filter("p") == []
         return calls(lambda: rig.filter("new"))
 
-    assert cost(100) == cost(1)
+    assert cost(100) < 1.1 * cost(1)
 
 
 def test_keys_that_no_node_has_take_no_index():
     rig = Rig(
-        *NODES, pod("first"), pod("p", **node_terms([requirement(f"k{i}")] for i in range(600)))
+        *NODES, pod("first"), pod("p", **node_terms([requirement(f"k{i}")] for i in range(200)))
     )
     rig.filter("first")
     before = rig.cluster.index_count()

@@ -126,7 +126,7 @@ class SelectorIndex:
             return
         rows = [row for cohort in found for row in cohort.rows]
         pods = [each for cohort in found for each in cohort.rows.values()]
-        # It is out of the cache meanwhile, so that a plugin's deadline cannot leave it half changed.
+        # It leaves the cache meanwhile, so that a plugin's deadline cannot leave it half changed.
         del self.counts.entries[count.query]
         np.add.at(count.column, rows, pods)
         count.cohorts.update(found)

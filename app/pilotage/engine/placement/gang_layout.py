@@ -19,10 +19,12 @@ from pilotage.engine.placement.bounds import Bounds
 from pilotage.engine.placement.domains import Domains, lack
 from pilotage.engine.placement.shapes import shape_of
 from pilotage.engine.plan import Domain
+from pilotage.engine.runtime.hooks import check_size
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.framework import SKIP
 from pilotage.model import Pod
+from pilotage.model.limits import excess
 from pilotage.model.storage import VOLUME
 
 # The budget counts the tries to place a member, so that it ends alike on a busy machine and on a
@@ -90,6 +92,14 @@ class GangLayout:
             self.detail = f"{member.key}: {verdicts.message()}"
 
 
+def _within_limits(request: GangRequest) -> GangRequest:
+    """Without the members that are too large to judge, if the gang can start without them."""
+    members = [each for each in request.members if not excess(each)]
+    for each in request.members if len(members) < request.needed else ():
+        check_size(each)
+    return request._replace(members=members)
+
+
 def _fuller(first: GangLayout | None, second: GangLayout) -> GangLayout:
     return first if first and len(first.placed) >= len(second.placed) else second
 
@@ -119,6 +129,7 @@ class GangPlacer:
         request: GangRequest,
     ) -> None:
         self._cluster, self._profiles, self._ledger, self._clock = cluster, profiles, ledger, clock
+        request = _within_limits(request)
         self._request, self._domains = request, Domains(cluster, profiles)
         self._deadline = clock.now() + BUDGET_SECONDS
         self._tries_left = BUDGET_TRIES + BUDGET_TRIES_A_MEMBER * len(request.members)
