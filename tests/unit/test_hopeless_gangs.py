@@ -85,7 +85,10 @@ def test_like_racks_are_tried_once():
     """The room adds up, and each member fits, but no two large ones share a node."""
 
     def runs(count):
-        nodes = [node(f"n{i}", labels={"rack": f"r{i // 4}"}) for i in range(count * 4)]
+        nodes = [
+            node(f"n{i}", labels={"rack": f"r{i // 5}"}, taints=["down"] * (i % 5 == 0))
+            for i in range(count * 5)
+        ]
         return runs_to_refuse(nodes, job(*[{"cpu": 5}] * 3, *[{"cpu": 6}] * 2))
 
     assert runs(40) == runs(4)

@@ -14,7 +14,7 @@ from pilotage.server import questions
 from pilotage.testing import node, pod
 from tests.support.objects import gang
 from tests.support.rig import Rig
-from tests.support.work import calls
+from tests.support.work import calls, filter_runs
 
 
 @pytest.fixture
@@ -94,6 +94,17 @@ def test_no_step_grows_with_the_cluster():
         return max(sizes)
 
     assert largest(10 * NODES_A_STEP) < 1.3 * largest(NODES_A_STEP)
+
+
+def test_a_search_runs_no_filter_on_nodes_that_cannot_free_enough():
+    def runs(count):
+        kept = (pod(f"high-{i}", memory="20Gi", node=f"n{i}", priority=99) for i in range(1, count))
+        rig = Rig(*full(count), *kept, pod("p", cpu=1, memory="20Gi", priority=10))
+        [victim] = rig.engine.what_if.preemption(rig.pod("p")).victims
+        assert victim.node_name == "n0"
+        return filter_runs(rig)
+
+    assert runs(200) == runs(2)
 
 
 @pytest.mark.parametrize("asked", [{"cpu": 1}, {"cpu": 9}, {"cpu": 8, "priority": 10}])

@@ -89,6 +89,9 @@ class Evaluator:
             node = self._cluster.nodes.get(placed.node_name)
             return node is not None and self.fits(placed, node, recheck=recheck)
 
+    def counted(self, pod: Pod) -> set[str]:
+        return self._profiles.of(pod).counted
+
     def assign(self, pod: Pod, node: NodeInfo) -> Pod:
         return self._profiles.of(pod).assign(pod, node)
 

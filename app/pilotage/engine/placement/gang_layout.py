@@ -73,7 +73,8 @@ class RoomMaker(Protocol):
 class GangLayout:
     """The members that found a node, and what kept the first of the others out.
 
-    `left_out` has those that the filters refused, and `plugins` the names of the filters that did.
+    `left_out` has those that the filters refused, and `plugins` the filters that did so for a
+    reason that could pass.
     """
 
     domain: Domain | None
@@ -85,7 +86,7 @@ class GangLayout:
 
     def blame(self, member: Pod, verdicts: Verdicts) -> None:
         self.left_out.append(member)
-        self.plugins.update(plugin for plugin, _ in verdicts.found)
+        self.plugins.update(plugin for plugin, each in verdicts.found if not each.unresolvable)
         if not self.obstacle:
             commonest = verdicts.counts().most_common(3)
             self.obstacle = ", ".join(sorted(text for text, _ in commonest)) or "no nodes"
@@ -106,7 +107,7 @@ def _fuller(first: GangLayout | None, second: GangLayout) -> GangLayout:
 
 def _depends_on_fellows(member: Pod) -> bool:
     spec = member.spec
-    return bool(spec.pod_affinity.near) or any(each.hard for each in spec.spread)
+    return bool(spec.pod_affinity.near or member.claims) or any(each.hard for each in spec.spread)
 
 
 class _Pass(NamedTuple):
@@ -230,7 +231,8 @@ class GangPlacer:
 
     def _is_local(self, layout: GangLayout) -> bool:
         """Whether only what each node has free was in the way, as it would be in a like domain."""
-        if any(_depends_on_fellows(each) for each in self._by_size):
+        # A member with a claim goes to its own node, which may be in the like domain.
+        if any(_depends_on_fellows(m) or m.uid in self._ledger.claims for m in self._by_size):
             return False
         pipelines = {self._profiles.of(each) for each in layout.left_out}
         plugins = (line.plugins.get(name) for line in pipelines for name in layout.plugins)

@@ -96,6 +96,19 @@ class Search:
             return False
         return self.rule.allows(pod, victims, [*self.cost.unrecorded, *self.cost.taken])
 
+    def could_free_enough(self, pod: Pod, node: NodeInfo) -> bool:
+        """A sum that spares most hopeless nodes a trial. The kubelet would refuse the pod there."""
+        counted, offered = self._evaluator.counted(pod), node.allocatable
+        short = [
+            (name, amount - node.free(name))
+            for name, amount in pod.requests.items()
+            if amount and offered.get(name) and name not in counted and node.free(name) < amount
+        ]
+        held = [
+            each.spec.demand.held for each in node.pods if short and self.rule.may_go(pod, each)
+        ]
+        return all(sum(each.get(name, 0) for each in held) >= lacking for name, lacking in short)
+
     def on_node(self, pod: Pod, node: NodeInfo, given: Sequence[Pod] = ()) -> Option | None:
         """The `given` victims, and as few more from this node as the pod needs."""
         with self._cluster.trial():

@@ -70,6 +70,8 @@ class Shortlist:
 
     def _look(self, pod: Pod, node: NodeInfo) -> Option | None:
         self._options.pop(node.name, None)
+        if not self._search.could_free_enough(pod, node):
+            return None
         if option := self._search.on_node(pod, node):
             self._options[node.name] = option
         return option
