@@ -1,8 +1,11 @@
 """Why an attempt to place a pod failed. kube-scheduler shows the message, and tries again."""
 
+from pilotage.model.limits import LONGEST_DETAIL, clipped
+
 
 class AttemptError(Exception):
-    pass
+    def __str__(self) -> str:
+        return clipped(super().__str__(), LONGEST_DETAIL)
 
 
 class PluginError(AttemptError):

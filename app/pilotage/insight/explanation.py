@@ -1,16 +1,18 @@
 """Why a pod goes where it does, or nowhere."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from pilotage.cluster import NodeInfo
+from pilotage.cluster import Ints, NodeInfo
 from pilotage.engine.errors import PluginError
 from pilotage.engine.what_if import Choice
 from pilotage.framework import Rejection
 from pilotage.framework.registry import describe
 from pilotage.model import Json, Pod
+from pilotage.model.limits import LONGEST_DETAIL, clipped
 
 
 class Reason(NamedTuple):
@@ -26,9 +28,10 @@ class ProvenFix(NamedTuple):
 
 def detail_of(rejection: Rejection, node: NodeInfo) -> str:
     try:
-        return str(rejection.detail(node)) if rejection.detail else ""
+        detail = str(rejection.detail(node)) if rejection.detail else ""
     except Exception as error:
-        return f"(the plugin could not say: {describe(error)})"
+        detail = f"(the plugin could not say: {describe(error)})"
+    return clipped(detail, LONGEST_DETAIL)
 
 
 @dataclass
@@ -65,21 +68,26 @@ class Explanation:
         weights = (each.mask * (1.01 if each.unresolvable else 1) for _, each in verdicts.found)
         return int(np.argmin(sum(weights)))
 
-    def as_json(self) -> Json:
-        verdicts, scores = self.choice.verdicts, self.choice.scores
-        nodes: Json = {
-            node.name: {"reasons": [reason._asdict() for reason in self.reasons(position)]}
-            for position, node in enumerate(verdicts.nodes)
-        }
-        for position in range(len(scores.nodes)) if scores else ():
-            name, total, by_plugin = scores.at(position)  # type: ignore[union-attr]
-            nodes[name] |= {"scores": by_plugin, "total": total}
+    def node_as_json(self, position: int) -> Json:
+        entry: Json = {"reasons": [reason._asdict() for reason in self.reasons(position)]}
+        if (scores := self.choice.scores) and self.choice.verdicts.fits[position]:
+            _, total, by_plugin = scores.at(self._positions_in_scores.item(position))
+            entry |= {"scores": by_plugin, "total": total}
+        return entry
+
+    @cached_property
+    def _positions_in_scores(self) -> Ints:
+        return np.cumsum(self.choice.verdicts.fits) - 1
+
+    def as_json(self, *, nodes: bool = True) -> Json:
+        verdicts = self.choice.verdicts
+        listed = enumerate(verdicts.nodes if nodes else ())
         closest = None if self.fixes else self.closest()
         return {
             "pod": self.pod.key,
             "chosen": self.chosen,
             "message": str(self.error or verdicts.message()),
-            "nodes": nodes,
+            "nodes": {node.name: self.node_as_json(position) for position, node in listed},
             "fixes": [fix._asdict() for fix in self.fixes],
             "closest": None if closest is None else verdicts.nodes[closest].name,
             "notes": self.notes,

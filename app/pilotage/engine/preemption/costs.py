@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from pilotage.cluster import Cluster
@@ -174,10 +175,14 @@ class VictimCost:
         if resource not in self._totals:
             nodes = self._cluster.all_nodes()
             total = nodes.allocatable(resource).sum(dtype=float)
-            self._totals[resource] = total or self._in_use(resource) or math.inf
+            self._totals[resource] = total or self._in_use[resource] or math.inf
         return self._totals[resource]
 
-    def _in_use(self, resource: str) -> float:
+    @cached_property
+    def _in_use(self) -> Counter[str]:
         # From the watch's pods, since a trial may have taken the victims off their nodes.
         bound = (pod for pod in self._cluster.pods.values() if pod.node_name and not pod.finished)
-        return sum(pod.requests.get(resource, 0) for pod in bound)
+        used = Counter[str]()
+        for pod in bound:
+            used.update(pod.requests)
+        return used

@@ -10,7 +10,7 @@ import numpy as np
 
 from pilotage.cluster import Floats, Nodes
 from pilotage.cluster.arrays import extremes
-from pilotage.engine.runtime.hooks import NonsenseError
+from pilotage.engine.runtime.hooks import NonsenseError, used_up
 from pilotage.engine.runtime.sort_keys import sortable
 from pilotage.engine.runtime.threads import in_thread
 from pilotage.framework import Gang, Plugin, Reject, Rejection, WaitFor
@@ -45,7 +45,7 @@ def adapted(plugin: Plugin, hook: str) -> Function:
     if hook == "unit_key":
         return lambda unit: sortable(method(unit))
     if hook in _MANY:
-        return lambda *args: list(method(*args) or ())
+        return lambda *args: used_up(hook, method(*args))
     if hook in ("on_event", "refresh") and not inspect.iscoroutinefunction(method):
         return in_thread(method)
     if hook not in _RESULTS:
