@@ -315,3 +315,21 @@ def test_queues_lists_the_units_in_order(simulate):
     )
     assert "5 units of 7 pods" in simulate(objects, config=config, command="queues", text=True)
     assert "7 pending pods are not in it" in simulate(objects, command="queues", text=True)
+
+
+def test_explain_gives_a_pod_s_place_and_what_is_reserved_for_it():
+    running = pod("running", gpu=1, node="a", activeDeadlineSeconds=900)
+    running["status"] = {"startTime": "2027-01-15T08:00:00Z"}
+    big, small = created(NOW - 400, pod("big", gpu=2)), created(NOW, pod("small", gpu=1, **GATED))
+    world = cluster(node("a", gpu=2), running, *big, *small, plugins=["Backfill", Closed])
+    world.now = NOW
+    assert world.explain(*big)["notes"] == [
+        "it is number 1 of 2 in Pilotage's queue",
+        "room is reserved for it on a, and it will start by 2027-01-15T08:15:00Z",
+    ]
+    behind = world.explain(*small)
+    assert behind["notes"] == ["it is number 2 of 2 in Pilotage's queue, behind default/big"]
+    assert behind["nodes"]["a"]["reasons"][0]["detail"] == "it is reserved for default/big"
+    assert world.explain(pod("asked", gpu=1, priority=1))["queue"]["place"] == 1
+    assert world.explain(pod("asked", gpu=1))["queue"]["ahead"] == ["default/big", "default/small"]
+    assert world.reasons(pod("shut")) == {"a": ["the team is closed"]}

@@ -7,11 +7,12 @@ from pilotage.cluster import NodeInfo, Nodes
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.evaluator import Choice
 from pilotage.engine.preemption.search import Proposal, briefly
+from pilotage.engine.queue.reservations import QUEUE
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.framework import Reject
 from pilotage.model import Pod
 
-__all__ = ["Choice", "WhatIf", "briefly"]
+__all__ = ["QUEUE", "Choice", "WhatIf", "briefly"]
 
 
 class WhatIf:
@@ -52,6 +53,20 @@ class WhatIf:
         verdicts, group = self.filter(pod, nodes, exhaustive=True), self._parts.groups.named_by(pod)
         verdicts.reject_all(group.hook.plugin if group else "", placement)
         return Choice(verdicts)
+
+    def not_admitted(self, pod: Pod) -> Reject | None:
+        """Why the queue would not give a pending pod its turn. Call it outside `trial`."""
+        parts = self._parts
+        member, known = parts.units.members.get(pod.uid), parts.cluster.pods.get(pod.key)
+        if not parts.profiles.of(pod).hooks("admit") or (known and not known.pending):
+            return None
+        if member and (member.on_its_way or member.unit in parts.lanes.blocked):
+            return None
+        return parts.admission.refusal(parts.lanes.entry_for(pod))
+
+    def name_reservations(self, pod: Pod, verdicts: Verdicts) -> None:
+        """Add a reason for the nodes that only a reservation closes. Call it outside `trial`."""
+        self._parts.reservations.blame(pod, verdicts)
 
     def preemption(self, pod: Pod) -> Proposal | None:
         """Who would leave for the pod, at the hands of kube-scheduler or else of a plugin."""

@@ -12,9 +12,10 @@ from pilotage.engine.engine import Engine
 from pilotage.engine.errors import PluginError
 from pilotage.engine.runtime.hooks import TooLargeError
 from pilotage.engine.runtime.results import Verdicts
-from pilotage.engine.what_if import Choice, briefly
+from pilotage.engine.what_if import QUEUE, Choice, briefly
 from pilotage.framework import SKIP, Fix, Reject
 from pilotage.insight.explanation import Explanation, ProvenFix
+from pilotage.insight.queues import place_notes
 from pilotage.insight.steps import Steps, finish
 from pilotage.model import Json, Pod
 from pilotage.model.limits import LONGEST_DETAIL, clipped
@@ -89,17 +90,25 @@ class Explainer:
             verdicts = Verdicts(self._cluster.all_nodes())
             verdicts.reject_all(error.plugin, Reject(str(error), unresolvable=True))
             explanation = Explanation(pod, Choice(verdicts), error=error)
+        if not (known and known.node_name):
+            explanation.place = self._engine.status.place_in_queue(pod)
+            notes += place_notes(explanation.place) if explanation.place else ()
         with self._what_if.trial(pod):
             notes += [*explanation.notes, *self._elsewhere(pod)]
         explanation.notes = [clipped(note, LONGEST_DETAIL) for note in notes]
         return explanation
 
     def _judge(self, pod: Pod, preemption: bool) -> Steps[Explanation]:
+        refusal = self._what_if.not_admitted(pod)
         with self._what_if.trial(pod):
             explanation = Explanation(pod, self._what_if.choose(pod))
+            if refusal:
+                explanation.choice.verdicts.reject_all(QUEUE, refusal)
+                return Explanation(pod, Choice(explanation.choice.verdicts))
             if explanation.chosen:
                 return explanation
             fixes = list(self._suggestions(pod, explanation.choice.verdicts))
+        self._what_if.name_reservations(pod, explanation.choice.verdicts)
         version = self._cluster.membership_version
         for fix in fixes:
             yield
@@ -154,8 +163,8 @@ class Explainer:
     def _elsewhere(self, pod: Pod) -> Iterator[str]:
         """Causes that are not a matter of nodes."""
         spec = pod.spec
-        if spec.gates:
-            yield f"it has scheduling gates ({', '.join(spec.gates)}), so no scheduler looks at it"
+        if gates := spec.foreign_gates if self._engine.status.is_queued(pod) else spec.gates:
+            yield f"it has scheduling gates ({', '.join(gates)}), so no scheduler looks at it"
         if spec.scheduler_name not in {*self._profiles.served, "default-scheduler"}:
             answered = "that scheduler has answered" if pod.failure else "no scheduler has answered"
             yield (

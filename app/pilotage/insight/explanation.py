@@ -8,9 +8,11 @@ import numpy as np
 
 from pilotage.cluster import Ints, NodeInfo
 from pilotage.engine.errors import PluginError
+from pilotage.engine.status import QueuePlace
 from pilotage.engine.what_if import Choice
 from pilotage.framework import Rejection
 from pilotage.framework.registry import describe
+from pilotage.insight.queues import place_json
 from pilotage.model import Json, Pod
 from pilotage.model.limits import LONGEST_DETAIL, clipped
 
@@ -46,6 +48,7 @@ class Explanation:
     fixes: list[ProvenFix] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: PluginError | None = None
+    place: QueuePlace | None = None
 
     @property
     def chosen(self) -> str | None:
@@ -91,4 +94,4 @@ class Explanation:
             "fixes": [fix._asdict() for fix in self.fixes],
             "closest": None if closest is None else verdicts.nodes[closest].name,
             "notes": self.notes,
-        }
+        } | ({"queue": place_json(self.place)} if self.place else {})

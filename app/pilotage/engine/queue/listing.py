@@ -1,8 +1,10 @@
 """The queue as people read it: who waits, in which order, and for what."""
 
+import bisect
 import heapq
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from pilotage.engine.clock import Clock
@@ -13,7 +15,7 @@ from pilotage.engine.queue.entries import Entry, Order
 from pilotage.engine.queue.gates import is_gated
 from pilotage.engine.queue.lanes import Lanes
 from pilotage.engine.queue.reservations import Reservations
-from pilotage.engine.units import Unit, Units
+from pilotage.engine.units import OUTDATED, Unit, Units
 from pilotage.framework import some_of
 from pilotage.model import Pod
 
@@ -65,6 +67,9 @@ class Listing:
     ) -> None:
         self._clock, self._units, self._room, self._order = clock, units, room, order
         self._lanes, self._admission, self._reservations = lanes, admission, reservations
+        # Each entry's place in an epoch, so that explaining many pods sorts the queue once.
+        self._places: tuple[int, dict[Entry, int]] = OUTDATED, {}
+        units.observers.append(self._forget_places)
 
     def units(self) -> Iterator[WaitingUnit]:
         """Those that are starting, then those that wait in their order, then the blocked."""
@@ -82,10 +87,18 @@ class Listing:
         if member and (member.on_its_way or member.unit in lanes.blocked):
             return QueuePlace(self._without_entry(member.unit), 0, len(lanes.entries), [])
         entry = lanes.entry_for(pod)
-        order = list(self._in_order(entry))
-        place = order.index(entry)
-        ahead = [each.view.key for each in order[: min(place, most_ahead)]]
-        return QueuePlace(self._waiting(entry), place + 1, len(order), ahead)
+        if self._places[0] != self._clock.epoch or (
+            entry.lane is not None and entry not in self._places[1]
+        ):
+            self._places = self._clock.epoch, {e: i for i, e in enumerate(self._in_order())}
+        places = self._places[1]
+        if (place := places.get(entry)) is None:
+            order, is_ahead = list(places), self._order.is_ahead
+            place = bisect.bisect(order, False, key=lambda each: not is_ahead(each, entry))
+        ahead = [each.view.key for each in islice(places, min(place, most_ahead))]
+        return QueuePlace(
+            self._waiting(entry), place + 1, len(places) + (entry not in places), ahead
+        )
 
     def totals(self) -> QueueTotals:
         """A replica that does not lead files nobody, and counts them all as waiting."""
@@ -102,9 +115,12 @@ class Listing:
             return self._without_entry(member.unit).reason
         return self._reason(self._lanes.entry_for(pod))
 
-    def _in_order(self, *more: Entry) -> Iterator[Entry]:
+    def _forget_places(self, _unit: Unit) -> None:
+        self._places = OUTDATED, {}
+
+    def _in_order(self) -> Iterator[Entry]:
         by_kind: dict[tuple[str, ...], list[Entry]] = {}
-        for entry in dict.fromkeys((*self._lanes.entries.values(), *more)):
+        for entry in self._lanes.entries.values():
             by_kind.setdefault(self._order.kind_of_key(entry), []).append(entry)
         runs = [sorted(each, key=self._order.key) for each in by_kind.values()]
         return heapq.merge(*runs, key=lambda each: each.rank)

@@ -1,6 +1,5 @@
 """Reservations: room that is held for a unit while the pods in it end by themselves."""
 
-import copy
 import math
 import numbers
 from collections.abc import Callable, Hashable, Sequence
@@ -272,6 +271,8 @@ def _ends(hook: Hook, rule: WaitFor) -> Ends:
                 raise NonsenseError(f"`ends` returned {quoted(each)}, where a time is expected")
         return times
 
-    guarded = copy.copy(hook)
-    guarded.function = checked
-    return lambda pods: [None] * len(pods) if (times := guarded.quietly(pods)) is SKIP else times
+    def ends(pods: Sequence[Pod]) -> list[float | None]:
+        times = hook.callback(checked, pods)
+        return [None] * len(pods) if times is SKIP else times
+
+    return ends

@@ -96,6 +96,14 @@ class Hook:
         except PluginError:
             return SKIP
 
+    def callback(self, function: Callable[..., Any], *args: Any) -> Any:
+        """As `quietly`, for a function that the method has returned."""
+        own, self.function = self.function, function
+        try:
+            return self.quietly(*args)
+        finally:
+            self.function = own
+
     async def wait(self, seconds: float | None, *args: Any) -> Any:
         """Call a method that may be async. `seconds` limits its waiting, not its computing."""
         result = self(*args)

@@ -146,12 +146,12 @@ def _examine(engine: Engine, group: Group, quick: bool) -> Steps[None]:
     pod, known = group.pod, engine.cluster.pods.get(group.pod.key)
     if not (known and known.uid == pod.uid and known.pending):
         group.state, group.cause = "placing", "it has just left the queue"
-    elif pod.spec.gates:
+    elif pod.spec.foreign_gates if engine.status.is_queued(pod) else pod.spec.gates:
         group.state, group.cause = (
             "gated",
             clipped(f"scheduling gates: {', '.join(pod.spec.gates)}"),
         )
-    elif held := engine.status.place_of(pod):
+    elif (held := engine.status.place_of(pod)) and held.state != "held":
         group.state, group.node = "placing", held.node
         group.cause = f"its place is {held.state}"
     elif quick and _is_slow_to_plan(engine, pod):
