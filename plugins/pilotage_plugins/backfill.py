@@ -29,7 +29,8 @@ class Backfill(Plugin):
 
     def score_nodes(self, _pod: Pod, nodes: Nodes, devices: list[str]) -> Floats:
         """The fewer devices are left, the better. Spread pods would leave no node to wait for."""
-        return -np.sum([nodes.free(name) for name in devices], axis=0, dtype=float)
+        free: Floats = np.sum([nodes.free(name) for name in devices], axis=0, dtype=float)
+        return -free
 
     def make_room(self, unit: Unit) -> WaitFor:
         after = unit.since + self.args.reserve_after_seconds

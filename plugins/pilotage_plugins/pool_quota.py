@@ -18,10 +18,8 @@ from pilotage.framework import (
     Skip,
 )
 from pilotage.model import Selector, format_amount, parse_amount
-from pilotage.model.errors import did_you_mean
-from pilotage_plugins.shared.settings import Cap, Quantity, named_once
+from pilotage_plugins.shared.settings import Cap, Quantity, named_once, resource_names
 
-_BUILT_IN = ("cpu", "memory", "ephemeral-storage", "pods")
 # Far above any real pod, and low enough for sums to stay within 64 bits.
 _LARGEST = 2**50
 
@@ -30,18 +28,7 @@ class Quota(Cap):
     namespaces: list[str] = Field(min_length=1)
     limits: dict[str, Quantity] = Field(min_length=1, description="Sums of requests, and `pods`.")
 
-    @field_validator("limits")
-    @classmethod
-    def _are_resources(cls, limits: dict[str, str]) -> dict[str, str]:
-        for name in limits:
-            if name.startswith(("requests.", "limits.")):
-                raise ValueError(
-                    f"write {name.partition('.')[2]}, not {name}: requests are counted"
-                )
-            if not (name in _BUILT_IN or "/" in name or name.startswith("hugepages-")):
-                hint = did_you_mean(name, (*_BUILT_IN, "nvidia.com/gpu"))
-                raise ValueError(f"{name!r} is not a resource.{hint}")
-        return limits
+    _are_resources = field_validator("limits")(resource_names)
 
 
 class Limit(NamedTuple):

@@ -4,7 +4,7 @@ from pilotage.cli import options
 from pilotage.cli.queues_view import render
 from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import print_json, show
-from pilotage.insight.queues import unit_json
+from pilotage.insight.queues import queue_json, unit_json
 
 
 def queues(
@@ -16,7 +16,7 @@ def queues(
     config: options.Config = None,
     seed: options.Seed = None,
 ) -> None:
-    """List the waiting pods and gangs in their order.
+    """Show what each queue holds and is owed, and who waits.
 
     Give the policy that the server runs: the order and the reservations are worked out from it.
 
@@ -27,10 +27,12 @@ def queues(
     """
     source = Source(kubeconfig, context, snapshot, demo)
     engine = run(source.loaded(source.policy(config), seed))
-    waiting = list(engine.status.queue())
+    teams, waiting = engine.status.queues(), list(engine.status.queue())
     if output is options.Format.JSON:
-        print_json({"queues": [], "waiting": list(map(unit_json, waiting))})
+        print_json(
+            {"queues": list(map(queue_json, teams)), "waiting": list(map(unit_json, waiting))}
+        )
     else:
         status, pods = engine.status, engine.cluster.pods.values()
         others = sum(each.pending and not status.is_queued(each) for each in pods)
-        show(render(waiting, others, engine.now()))
+        show(render(teams, waiting, others, engine.now()))

@@ -33,13 +33,17 @@ class Store(Mapping[str, T]):
 
     def having(self, read: Callable[[T], Hashable], value: Hashable) -> Collection[T]:
         """The objects for which `read` gives this value. Pass the same function every time."""
+        found = self.grouped(read).get(value)
+        return found.values() if found else ()
+
+    def grouped(self, read: Callable[[T], Hashable]) -> Mapping[Hashable, Mapping[str, T]]:
+        """The objects by what `read` gives, and then by key. Pass the same function every time."""
         if (index := self._indexes.get(read)) is None:
             index = {}
             for key, each in self.objects.items():
                 index.setdefault(read(each), {})[key] = each
             self._indexes[read] = index
-        found = index.get(value)
-        return found.values() if found else ()
+        return index
 
     def set(self, key: str, new: T | None) -> None:
         old = self.objects.get(key)

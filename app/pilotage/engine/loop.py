@@ -71,9 +71,13 @@ class Loop:
         parts = self._parts
         if parts.lanes.changed or parts.lanes.entries:
             parts.recovery.catch_up()
-            with parts.gates.left_alone():
-                for _ in parts.queue.review():
-                    pass
+            acts, parts.reclaiming.acts = parts.reclaiming.acts, False
+            try:
+                with parts.gates.left_alone():
+                    for _ in parts.queue.review():
+                        pass
+            finally:
+                parts.reclaiming.acts = acts
 
     @property
     def next_due(self) -> float:
@@ -81,6 +85,10 @@ class Loop:
         parts = self._parts
         waiting = parts.queue, parts.showing, parts.waker, parts.recalls, parts.broken_gangs
         return min(each.next_due() for each in (parts.ledger, parts.planner, parts.units, *waiting))
+
+    @property
+    def queue_is_due(self) -> bool:
+        return self._parts.queue.next_due() <= self._clock.now()
 
     def start_over(self) -> None:
         """Read nominations and saved plans again, and judge all waiting pods afresh."""

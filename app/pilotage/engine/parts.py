@@ -29,6 +29,7 @@ from pilotage.engine.queue.listing import Listing
 from pilotage.engine.queue.patches import Patches
 from pilotage.engine.queue.queue import Queue
 from pilotage.engine.queue.recalls import Recalls
+from pilotage.engine.queue.reclaiming import Reclaiming
 from pilotage.engine.queue.reservations import Reservations
 from pilotage.engine.queue.searches import Searches
 from pilotage.engine.queue.showing import Showing
@@ -105,8 +106,13 @@ class Parts:
         placing = evaluator, planner, gangs, room, order, lanes
         self.admission = admission = Admission(cluster, clock, units, *placing, gates)
         self.reservations = held = Reservations(cluster, clock, ledger, *placing)
-        self.queue = Queue(clock, room, order, lanes, admission, held, paced=api.live and wakes)
-        self.listing = Listing(clock, units, room, order, lanes, admission, held)
+        self.reclaiming = Reclaiming(
+            cluster, api, clock, planner, preemption, evictions, acts=wakes
+        )
+        self.queue = Queue(
+            clock, room, order, lanes, admission, held, self.reclaiming, paced=api.live and wakes
+        )
+        self.listing = Listing(profiles, clock, units, room, order, lanes, admission, held)
         self.showing = Showing(
             clock, evaluator, preemption, room, lanes, admission, gates, live=api.live
         )

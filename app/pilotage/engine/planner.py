@@ -189,6 +189,8 @@ class Planner:
             if plan.victims.pop(uid, None) or plan.awaited.pop(uid, None):
                 plan.requested.discard(uid)
                 plan.expires = self._clock.now() + PATIENCE_SECONDS
+                if not plan.leaving and plan.claims:
+                    self._units.touch(self._units.members[next(iter(plan.claims))].unit)
 
     def note_foreign_bind(self, pod: Pod) -> None:
         """Someone else has put a pod on a node. Plans that it leaves no room for are void."""
@@ -217,7 +219,8 @@ class Planner:
 
     def _hold(self, plan: Plan, placed: Pod) -> None:
         """The queue's order may go against priority, so a turn that it has given stands."""
-        admitted = plan.state is State.PLANNED and self._units.members[placed.uid].unit.queued
+        queued = self._units.members[placed.uid].unit.queued
+        admitted = queued and plan.purpose not in (Purpose.RESERVATION, Purpose.NOMINATION)
         hold = ALL_BUT_SYSTEM_CRITICAL if admitted else plan.hold
         self.join(plan, self._ledger.make(placed, plan.state, hold=hold))
 

@@ -10,6 +10,7 @@ from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.ledger import State
 from pilotage.engine.parts import Parts
 from pilotage.engine.queue.listing import QueuePlace, QueueTotals, WaitingUnit
+from pilotage.framework import SKIP, QueueReport
 from pilotage.model import Pod
 
 __all__ = ["GangProgress", "HeldPlace", "QueuePlace", "QueueTotals", "Status", "WaitingUnit"]
@@ -85,6 +86,12 @@ class Status:
     def queue(self) -> Iterator[WaitingUnit]:
         """The queued units in order. Do not await while reading it."""
         return self._parts.listing.units()
+
+    def queues(self) -> list[QueueReport]:
+        """The teams' queues, as plugins report them, parents first."""
+        reported = (hook.quietly() for hook in self._parts.profiles.hooks("queues"))
+        listed = (each for found in reported if found is not SKIP for each in found)
+        return list({each.name: each for each in listed if isinstance(each, QueueReport)}.values())
 
     def is_queued(self, pod: Pod) -> bool:
         member = self._parts.units.members.get(pod.uid)

@@ -10,9 +10,10 @@ from pilotage.framework.events import (
     PodScheduled,
     SchedulingFailed,
 )
+from pilotage.framework.evicting import evict_all
 from pilotage.framework.plugin import Arguments, Plugin, filter_plugin, score_plugin
-from pilotage.framework.queueing import Unit, WaitFor
-from pilotage.framework.reports import Device, Finding
+from pilotage.framework.queueing import Evict, Unit, WaitFor
+from pilotage.framework.reports import Device, Finding, QueueReport
 from pilotage.framework.verdicts import SKIP, Fix, Gang, Permission, Reject, Rejection, Skip
 from pilotage.framework.wording import some_of
 from pilotage.model import Node, Pod
@@ -25,6 +26,7 @@ __all__ = [
     "ClusterView",
     "Device",
     "Event",
+    "Evict",
     "Finding",
     "Fix",
     "Floats",
@@ -42,6 +44,7 @@ __all__ = [
     "PodPreempted",
     "PodQuery",
     "PodScheduled",
+    "QueueReport",
     "Reject",
     "Rejection",
     "Room",
@@ -49,6 +52,7 @@ __all__ = [
     "Skip",
     "Unit",
     "WaitFor",
+    "evict_all",
     "filter_plugin",
     "score_plugin",
     "some_of",

@@ -3,7 +3,7 @@
 from pilotage.framework import upstream
 
 _USAGE = "Pilotage's LoadAware and TargetLoadPacking judge by real use."
-_QUOTA = "Pilotage's PoolQuota caps what namespaces hold. It reads no ElasticQuota, and lends none."
+_QUOTA = "Pilotage's FairShare reads ElasticQuota objects, and its PoolQuota only caps."
 _NONE = "Pilotage has no counterpart, and kube-scheduler lacks it too."
 
 # Those of kubernetes-sigs/scheduler-plugins, then Koordinator's.

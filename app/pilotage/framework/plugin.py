@@ -49,6 +49,8 @@ class Plugin:
     # Run the filter again in /bind, for limits that must hold exactly. "node" says that it reads
     # only the node and the pods on it, so there is no need while those are unchanged.
     recheck: bool | Literal["node"] = False
+    # The fields of `Args` that must be the same in all profiles that enable it.
+    shared_args: Collection[str] = ()
     # The scores are 0-100 already, and are not to be scaled.
     normalized: bool = False
     # The pause between two calls of `refresh`.

@@ -59,6 +59,7 @@ def parse_policy(raw: Json, folder: Path = Path(), plugins: Iterable[type[Plugin
         profile = resolve_profile(entry, registry, f"profiles[{i}]")
         profiles.append(_ignoring(profile, ignored_by_scheduler(source.extenders)))
     _check_take_over(source)
+    _check_shared_args(profiles)
     return Policy(source, tuple(profiles), registry)
 
 
@@ -69,6 +70,17 @@ def _ignoring(profile: Profile, resources: set[str]) -> Profile:
     ignored = sorted({*dict(fit.args)["ignored_resources"], *resources})
     fit = replace(fit, args=fit.args.model_copy(update={"ignored_resources": ignored}))
     return replace(profile, plugins=profile.plugins | {fit.name: fit})
+
+
+def _check_shared_args(profiles: list[Profile]) -> None:
+    first: dict[tuple[str, str], tuple[str, object]] = {}
+    for i, profile in enumerate(profiles):
+        for name, enabled in profile.plugins.items():
+            for key in enabled.plugin.shared_args:
+                value = getattr(enabled.args, key, None)
+                other, theirs = first.setdefault((name, key), (profile.name, value))
+                if value != theirs:
+                    raise BadInput(f"profiles[{i}]: {name} must have the same {key} as in {other}")
 
 
 def _check_take_over(source: PolicyFile) -> None:

@@ -1,7 +1,7 @@
 """What the queue's hooks are given, and what `make_room` answers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from pilotage.model import Pod
@@ -40,3 +40,20 @@ class WaitFor:
     def __post_init__(self) -> None:
         if not callable(self.ends) or math.isnan(self.after) or self.limit < 0:
             raise ValueError("WaitFor needs a function, a time and a limit of 0 or more")
+
+
+@dataclass(frozen=True, slots=True)
+class Evict:
+    """Evict the cheapest of the pods that `may_go`, if all of the unit then fits.
+
+    `allows` judges the whole set, in which a gang that goes whole is one group and any other victim
+    is its own. Victims of a lower `cost` are always preferred. Each gets an Event that says `why`.
+    If none would do, the plugin is asked `again` at that time, or sooner if room is freed.
+    """
+
+    may_go: Callable[[Pod], bool]
+    _: KW_ONLY
+    why: str
+    allows: Callable[[Sequence[Sequence[Pod]]], bool] = lambda _: True
+    cost: Callable[[Pod], float] = lambda _: 0
+    again: float = math.inf

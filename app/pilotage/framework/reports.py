@@ -1,5 +1,6 @@
-"""What a plugin can tell `diagnose` and the dashboard."""
+"""What a plugin can tell `diagnose`, `queues` and the dashboard."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
@@ -25,3 +26,20 @@ class Device:
     _: KW_ONLY
     shares: tuple[tuple[str, float], ...] = ()
     healthy: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class QueueReport:
+    """From `queues`. Amounts are by resource, in cores, bytes and devices.
+
+    `share` is what it is owed now, and `demand` what it holds and waits for together.
+    """
+
+    name: str
+    _: KW_ONLY
+    parent: str | None
+    held: Mapping[str, float]
+    guarantee: Mapping[str, float]
+    limit: Mapping[str, float]
+    share: Mapping[str, float]
+    demand: Mapping[str, float]

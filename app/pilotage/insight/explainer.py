@@ -15,7 +15,7 @@ from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.what_if import QUEUE, Choice, briefly
 from pilotage.framework import SKIP, Fix, Reject
 from pilotage.insight.explanation import Explanation, ProvenFix
-from pilotage.insight.queues import place_notes
+from pilotage.insight.queues import place_notes, queue_notes
 from pilotage.insight.steps import Steps, finish
 from pilotage.model import Json, Pod
 from pilotage.model.limits import LONGEST_DETAIL, clipped
@@ -92,7 +92,10 @@ class Explainer:
             explanation = Explanation(pod, Choice(verdicts), error=error)
         if not (known and known.node_name):
             explanation.place = self._engine.status.place_in_queue(pod)
-            notes += place_notes(explanation.place) if explanation.place else ()
+        if place := explanation.place:
+            notes += place_notes(place)
+            for queue in self._engine.status.queues() if place.unit.queue else ():
+                notes += queue_notes(queue, pod) if queue.name == place.unit.queue else ()
         with self._what_if.trial(pod):
             notes += [*explanation.notes, *self._elsewhere(pod)]
         explanation.notes = [clipped(note, LONGEST_DETAIL) for note in notes]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from pilotage.engine.status import QueuePlace, WaitingUnit
-from pilotage.framework import some_of
-from pilotage.model import Json
+from pilotage.framework import QueueReport, some_of
+from pilotage.model import Json, Pod, format_amount
 
 # A deadline may be further off than a date can be.
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
@@ -14,7 +14,7 @@ _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 def unit_json(unit: WaitingUnit) -> Json:
     return {
         "unit": unit.key,
-        "queue": None,
+        "queue": unit.queue,
         "state": unit.state,
         "pods": unit.pods,
         "priority": unit.priority,
@@ -24,6 +24,32 @@ def unit_json(unit: WaitingUnit) -> Json:
         "reserved": list(unit.reserved),
         "expectedStart": None if unit.expected_start is None else timestamp(unit.expected_start),
     }
+
+
+def queue_json(queue: QueueReport) -> Json:
+    amounts = ("held", "guarantee", "limit", "share", "demand")
+    named = {"name": queue.name, "parent": queue.parent}
+    return named | {each: dict(getattr(queue, each)) for each in amounts}
+
+
+def queue_notes(queue: QueueReport, pod: Pod) -> Iterator[str]:
+    for resource in (each for each in queue.held if pod.requests.get(each)):
+        held, share, guarantee, demand = (
+            shown(resource, each.get(resource, 0))
+            for each in (queue.held, queue.share, queue.guarantee, queue.demand)
+        )
+        limit = (
+            f", limit {shown(resource, queue.limit[resource])}" if resource in queue.limit else ""
+        )
+        yield (
+            f"its queue {queue.name} holds {held} of the {demand} {resource} that it wants, "
+            f"and is owed {share} (guarantee {guarantee}{limit})"
+        )
+
+
+def shown(resource: str, amount: float) -> str:
+    is_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    return format_amount(resource, int(amount)) if is_bytes else f"{round(amount, 2):g}"
 
 
 def place_json(place: QueuePlace) -> Json:

@@ -1,5 +1,6 @@
 """The objects that group pods: namespaces, services, controllers, budgets and priority classes."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -66,22 +67,39 @@ CONTROLLERS = {
 
 @dataclass(frozen=True, slots=True)
 class Job(Object):
-    """Its pods are stopped `deadline_seconds` after it has `started`."""
+    """Its pods are stopped `deadline_seconds` after it has `started`.
+
+    `retries_left` is how many more evictions it would survive.
+    """
 
     deadline_seconds: int | None
     started: float | None
+    retries_left: float
+
+
+def _job(meta: Meta, fields: Fields) -> Job:
+    spec, status = fields.child("spec"), fields.child("status")
+    left: float = spec.integer("backoffLimit", 6) - status.integer("failed")
+    if "backoffLimitPerIndex" in spec:
+        left = spec.integer("backoffLimitPerIndex")
+    for rule in spec.child("podFailurePolicy").children("rules"):
+        conditions = rule.children("onPodConditions")
+        if any(each.text("type") == "DisruptionTarget" for each in conditions):
+            left = {"Ignore": math.inf, "Count": left}.get(rule.text("action"), 0)
+            break
+    deadline = spec.integer("activeDeadlineSeconds", bits=64) or None
+    return Job(*meta, deadline, status.time("startTime"), left)
 
 
 JOB = Kind(
     "batch/v1",
     "Job",
     "jobs",
-    lambda meta, fields: Job(
-        *meta,
-        fields.child("spec").integer("activeDeadlineSeconds", bits=64) or None,
-        fields.child("status").time("startTime"),
+    _job,
+    (
+        *("spec.activeDeadlineSeconds", "spec.backoffLimit", "spec.backoffLimitPerIndex"),
+        *("spec.podFailurePolicy", "status.startTime", "status.failed"),
     ),
-    ("spec.activeDeadlineSeconds", "status.startTime"),
 )
 
 

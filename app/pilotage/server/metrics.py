@@ -18,6 +18,12 @@ BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2
 MAX_GAUGES_A_PLUGIN = 100
 VERBS = ("filter", "prioritize", "preempt", "bind", "shadow")
 ACTIONS = ("wake", "steer", "recall", "evict", "ungate")
+TEAM_GAUGES = {
+    "held": "What a team's queue holds, in cores, bytes or devices.",
+    "guarantee": "What it may always take back.",
+    "share": "What it is owed now: its guarantee, and its part of the surplus.",
+    "demand": "What it holds and waits for.",
+}
 WAIT_BUCKETS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
 
 
@@ -116,6 +122,10 @@ class _Records(Collector):
         yield gauge("queue_reservations", "Units that hold a reservation.", queue.reservations)
         oldest = max(now - (queue.oldest_since or now), 0)
         yield gauge("queue_oldest_seconds", "The age of the oldest waiting unit.", oldest)
+        teams = self._engine.status.queues()
+        for name, meaning in TEAM_GAUGES.items():
+            amounts = {(q.name, r): n for q in teams for r, n in getattr(q, name).items()}
+            yield gauge(f"queue_{name}", meaning, amounts, "queue", "resource")
 
     def _plugins(self) -> Iterator[Metric]:
         seconds: dict[tuple[str, str], float] = {}

@@ -160,6 +160,7 @@ class Explanation(BaseModel):
     fixes: list[Fix]
     closest: str | None = Field(description="Where no fix is enough: the node nearest to fitting.")
     notes: list[str]
+    queue: dict[str, Any] | None = Field(None, description="A queued pod's place and reservation.")
 
 
 REQUESTS = (ExtenderArgs, ExtenderPreemptionArgs, ExtenderBindingArgs, ExplainArgs)

@@ -18,6 +18,8 @@ from pilotage.simulator.scheduler import PERMIT_PATIENCE, Scheduler
 
 # The engine retries some things for ever. A run ends once no pod has come or gone for this long.
 QUIET_SECONDS = 900.0
+# An eviction or a bind lets the queue go on. After this many in a row, time moves on too.
+MAX_ROUNDS = 100
 
 
 class PlacedPod(NamedTuple):
@@ -97,11 +99,14 @@ class Simulation:
     async def work(self) -> None:
         """Do all that is due now. The scheduler goes first, as it is the quicker in a cluster."""
         await self.scheduler.work()
-        await self.engine.loop.catch_up(PERMIT_PATIENCE)
-        # A pod that a plan waits for leaves at once, as victims do.
-        for pod in self.engine.status.awaited_pods:
-            self.remove(pod)
-        await self.scheduler.work()
+        for _ in range(MAX_ROUNDS):
+            await self.engine.loop.catch_up(PERMIT_PATIENCE)
+            # A pod that a plan waits for leaves at once, as victims do.
+            for pod in self.engine.status.awaited_pods:
+                self.remove(pod)
+            await self.scheduler.work()
+            if not self.engine.loop.queue_is_due:
+                break
 
     async def run_until(self, moment: float) -> None:
         await self.work()

@@ -8,7 +8,7 @@ core:
 - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: *read}
 
 # These send their profile's pods through the queue, which may then have gates to remove.
-queueing: [Backfill]
+queueing: [Backfill, FairShare]
 
 default:
   Coscheduling:
@@ -37,7 +37,13 @@ optIn:
   Backfill:
   - &jobs {group: batch, resources: [jobs], verbs: *read}
   Evictor:
-  - {resources: [pods/eviction, events], verbs: [create]}
+  - &evicting {resources: [pods/eviction, events], verbs: [create]}
+  FairShare:
+  - *evicting
+  - *jobs
+  - {group: scheduling.x-k8s.io, resources: [elasticquotas], verbs: *read}
+  - {group: scheduling.volcano.sh, resources: [queues], verbs: *read}
+  - {group: scheduling.run.ai, resources: [queues], verbs: *read}
   GPUShare:
   - {resources: [nodes], verbs: [get, patch]}
   LoadAware:

@@ -8,6 +8,9 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from pilotage.framework import Arguments
 from pilotage.model import Selector, parse_amount
+from pilotage.model.errors import did_you_mean
+
+_BUILT_IN = ("cpu", "memory", "ephemeral-storage", "pods")
 
 
 def _quantity(given: object) -> str:
@@ -19,6 +22,16 @@ def _quantity(given: object) -> str:
 Quantity = Annotated[
     str, BeforeValidator(_quantity), WithJsonSchema({"type": ["string", "number"]})
 ]
+
+
+def resource_names(amounts: dict[str, str]) -> dict[str, str]:
+    for name in amounts:
+        if name.startswith(("requests.", "limits.")):
+            raise ValueError(f"write {name.partition('.')[2]}, not {name}: requests are counted")
+        if not (name in _BUILT_IN or "/" in name or name.startswith("hugepages-")):
+            hint = did_you_mean(name, (*_BUILT_IN, "nvidia.com/gpu"))
+            raise ValueError(f"{name!r} is not a resource.{hint}")
+    return amounts
 
 
 class Cap(Arguments):

@@ -20,6 +20,8 @@ class Cost(NamedTuple):
     """Compared field by field. `resources` adds up the victims' shares of the cluster."""
 
     violations: int = 0
+    # The highest that a plugin's rule has given any of them.
+    penalty: float = 0
     top_priority: float = -math.inf
     resources: float = 0
     pods: int = 0
@@ -29,6 +31,7 @@ class Cost(NamedTuple):
     def plus(self, more: "Cost") -> "Cost":
         return Cost(
             self.violations + more.violations,
+            max(self.penalty, more.penalty),
             max(self.top_priority, more.top_priority),
             round(self.resources + more.resources, _DIGITS),
             self.pods + more.pods,
@@ -62,6 +65,7 @@ class VictimCost:
         now: float,
     ) -> None:
         self.leaving, self.unrecorded = leaving, unrecorded
+        self.penalty: Callable[[Pod], float] = lambda _: 0
         self._leaving_uids = {each.uid for each in leaving}
         self._cluster, self._groups, self._status_of, self._now = cluster, groups, status_of, now
         self._gangs: dict[tuple[str, str], _RunningGang] = {}
@@ -90,7 +94,8 @@ class VictimCost:
     def extra(self, victims: Sequence[Pod]) -> Cost:
         """What these would add to the total. Breaking a gang costs all of its members."""
         cost = self.plain(self._losses(victims), len(self.violating(victims)))
-        return cost._replace(top_priority=max(cost.top_priority, self.total.top_priority))
+        top = max(cost.top_priority, self.total.top_priority)
+        return cost._replace(top_priority=top, penalty=max(cost.penalty, self.total.penalty))
 
     def plain(self, victims: Sequence[Pod], violations: int = 0) -> Cost:
         """Without looking for budgets or gangs, which can only add to it."""
@@ -98,7 +103,8 @@ class VictimCost:
         resources = round(sum(map(self._share, victims)), _DIGITS)
         work = sum(self._now - pod.started for pod in victims if pod.started)
         top = max(priorities, default=-math.inf)
-        return Cost(violations, top, resources, len(victims), sum(priorities), work)
+        penalty = max(map(self.penalty, victims), default=0)
+        return Cost(violations, penalty, top, resources, len(victims), sum(priorities), work)
 
     def costliest_first(self, victims: Iterable[Pod], *, small_first: bool = False) -> list[Pod]:
         """The order in which to spare them. `small_first` suits a search for few, large victims."""
@@ -113,7 +119,7 @@ class VictimCost:
                 hits[gang] += 1
                 if hits[gang] > gang.spare and pod.uid not in self._lost:
                     breaking.add(pod.uid)
-        ranked.sort(key=lambda pod: (-pod.priority, pod.uid not in breaking))
+        ranked.sort(key=lambda pod: (-self.penalty(pod), -pod.priority, pod.uid not in breaking))
         violating = self.violating(ranked)
         return sorted(ranked, key=lambda pod: pod.uid not in violating)
 
@@ -130,6 +136,15 @@ class VictimCost:
     def gang_members(self, victims: Iterable[Pod]) -> list[Pod]:
         """The running members of the gangs that these belong to."""
         return [member for gang in self._hits_of(victims) for member in gang.members]
+
+    def grouped(self, victims: Sequence[Pod]) -> list[list[Pod]]:
+        """Each gang that these would break, with its other members first, and the rest singly."""
+        uids, hits = {pod.uid for pod in victims}, self._hits_of(victims)
+        broken = [gang for gang, count in hits.items() if count > gang.spare]
+        groups = [sorted(gang.members, key=lambda each: each.uid in uids) for gang in broken]
+        whole = {pod.uid for group in groups for pod in group}
+        groups += ([pod] for pod in victims if pod.uid not in whole)
+        return sorted(filter(None, groups), key=lambda group: sum(map(self._share, group)))
 
     def _losses(self, victims: Sequence[Pod]) -> list[Pod]:
         """The victims and the gangs that they break, but for the pods that are lost already."""

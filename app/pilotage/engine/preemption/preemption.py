@@ -17,11 +17,12 @@ from pilotage.engine.planner import PATIENCE_SECONDS, Planner
 from pilotage.engine.preemption.costs import VictimCost
 from pilotage.engine.preemption.leaving import Leaving
 from pilotage.engine.preemption.proposals import Proposals, Victims
-from pilotage.engine.preemption.rules import LowerPriority, by_priority
+from pilotage.engine.preemption.rules import LowerPriority, PluginRule, Rule, by_priority
 from pilotage.engine.preemption.search import Proposal, Search
+from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.units import Member, Refusal, Units
-from pilotage.framework import Reject
+from pilotage.framework import Evict, Reject
 from pilotage.model import Pod
 
 _NO_VICTIMS = Reject("no victims would let the gang start")
@@ -83,16 +84,23 @@ class Preemption:
         self, pod: Pod, *, among: Nodes | None = None, evicting: bool = False
     ) -> Proposal | None:
         """The cheapest way to make room, `among` these nodes or anywhere. Nothing changes."""
-        scope = self.scope(pod)
-        if scope is None or not self.outranks_any(pod):
+        if not self.outranks_any(pod):
             return None
-        nodes = self._cluster.all_nodes() if among is None else among
-        if isinstance(scope, Placement):
-            with self._searching(pod, pod, evicting) as proposals:
-                return proposals.for_pod(pod, self._within(scope.domain, nodes))
-        request = self._request(scope)
-        with self._searching(pod, request.weakest, evicting) as proposals:
-            return proposals.for_gang(self._gangs.placer(request), request.needed, nodes)
+        return self._search(pod, among, self._rules[evicting], self.cost_for(pod), evicting)
+
+    def propose_by(self, pod: Pod, hook: Hook, given: Evict) -> Proposal | None:
+        """As `propose`, by a plugin's rule. The victims are in the order in which to evict them."""
+        rule, cost = self._plugin_rule(pod, hook, given)
+        if (found := self._search(pod, None, rule, cost, evicting=True)) is None:
+            return None
+        return found._replace(victims=[each for g in cost.grouped(found.victims) for each in g])
+
+    def still_allows(self, plan: Plan, hook: Hook, given: Evict) -> bool:
+        """Call it in a trial."""
+        rule, cost = self._plugin_rule(pod := plan.placed[0], hook, given)
+        for each in cost.leaving:
+            self._cluster.lift(each.uid)
+        return rule.allows(pod, list(plan.victims.values()), ())
 
     def by_any_means(self, pod: Pod) -> Proposal | None:
         """Who would leave for the pod, at the hands of kube-scheduler or else of a plugin."""
@@ -107,7 +115,7 @@ class Preemption:
     ) -> Proposal | None:
         """The cheapest of kube-scheduler's candidates that would do. Nothing changes."""
         nodes = self._within(domain, self._cluster.all_nodes())
-        with self._searching(pod, pod, evicting=False) as proposals:
+        with self._searching(pod, self._rules[False], self.cost_for(pod), False) as proposals:
             return proposals.among_candidates(pod, nodes, candidates)
 
     def find(
@@ -163,9 +171,35 @@ class Preemption:
     def _request(self, status: GangStatus) -> GangRequest:
         return self._gangs.request(status)._replace(needed=_to_place(status))
 
+    def _plugin_rule(self, pod: Pod, hook: Hook, given: Evict) -> tuple[PluginRule, VictimCost]:
+        own, serves = self._gangs.members_with(pod), self._profiles.serves
+
+        def barred(victim: Pod) -> bool:
+            return victim.uid in own or not serves(victim) or self.leaving.is_refused(victim)
+
+        cost = self.cost_for(pod)
+        rule = PluginRule(hook, given, cost, barred)
+        cost.penalty = rule.penalty
+        return rule, cost
+
+    def _search(
+        self, pod: Pod, among: Nodes | None, rule: Rule, cost: VictimCost, evicting: bool
+    ) -> Proposal | None:
+        if (scope := self.scope(pod)) is None:
+            return None
+        nodes = self._cluster.all_nodes() if among is None else among
+        if isinstance(scope, Placement):
+            with self._searching(pod, rule, cost, evicting) as proposals:
+                return proposals.for_pod(pod, self._within(scope.domain, nodes))
+        request = self._request(scope)
+        with self._searching(request.weakest, rule, cost, evicting) as proposals:
+            return proposals.for_gang(self._gangs.placer(request), request.needed, nodes)
+
     @contextmanager
-    def _searching(self, pod: Pod, viewer: Pod, evicting: bool) -> Iterator[Proposals]:
-        cluster, rule, cost = self._cluster, self._rules[evicting], self.cost_for(pod)
+    def _searching(
+        self, viewer: Pod, rule: Rule, cost: VictimCost, evicting: bool
+    ) -> Iterator[Proposals]:
+        cluster = self._cluster
         search = Search(cluster, self._evaluator, self._clock, rule, cost, evicting=evicting)
         with self._evaluator.view(viewer):
             yield Proposals(cluster, self._evaluator, search, cost.leaving)

@@ -1,5 +1,6 @@
 """Who may be made to leave. The search is given one of these rules, and knows no other."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -8,8 +9,10 @@ import numpy as np
 from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.gangs.membership import PodGroups
 from pilotage.engine.ledger import Ledger
+from pilotage.engine.preemption.costs import VictimCost
+from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
-from pilotage.framework import SKIP
+from pilotage.framework import SKIP, Evict
 from pilotage.model import Pod
 
 
@@ -17,10 +20,10 @@ class Rule(Protocol):
     def promising(self, pod: Pod, nodes: Nodes) -> Nodes:
         """The nodes that have pods which may go, those likely to be cheapest first."""
 
-    def may_go(self, pod: Pod, victim: Pod) -> bool:
+    def may_go(self, pod: Pod, victim: Pod, /) -> bool:
         """A quick test of one victim."""
 
-    def allows(self, pod: Pod, victims: Sequence[Pod], going: Sequence[Pod]) -> bool:
+    def allows(self, pod: Pod, victims: Sequence[Pod], going: Sequence[Pod], /) -> bool:
         """Whether victims that each `may_go` may all go, on top of those that are `going`."""
 
 
@@ -74,3 +77,45 @@ class LowerPriority:
     def _is_bound(self, pod: Pod) -> bool:
         claim = self._ledger.claims.get(pod.uid)
         return claim is None or claim.sent
+
+
+class PluginRule:
+    """What a plugin's `Evict` allows, within the budgets. It is made for one search.
+
+    Only pods that Pilotage schedules go, and a gang that is broken goes whole. If one of the
+    plugin's functions fails, nobody may.
+    """
+
+    def __init__(
+        self, hook: Hook, rule: Evict, cost: VictimCost, barred: Callable[[Pod], bool]
+    ) -> None:
+        self._hook, self._rule, self._cost, self._barred = hook, rule, cost, barred
+        self._may_go: dict[str, bool] = {}
+        self._penalties: dict[str, float] = {}
+
+    def promising(self, pod: Pod, nodes: Nodes) -> Nodes:
+        """The emptiest first, since the least must leave them."""
+        asked = ((name, amount) for name, amount in pod.requests.items() if amount)
+        parts = [np.minimum(nodes.free(name) / amount, 1) for name, amount in asked]
+        return nodes.at(np.argsort(-np.sum(parts, axis=0), kind="stable")) if parts else nodes
+
+    def may_go(self, _pod: Pod, victim: Pod) -> bool:
+        if victim.terminating or victim.reserved or self._barred(victim):
+            return False
+        if (known := self._may_go.get(victim.uid)) is None:
+            answer = self._hook.callback(lambda: bool(self._rule.may_go(victim)))
+            known = self._may_go[victim.uid] = answer is True
+        return known
+
+    def allows(self, pod: Pod, victims: Sequence[Pod], _going: Sequence[Pod]) -> bool:
+        groups = self._cost.grouped([*self._cost.taken, *victims])
+        everyone = [each for group in groups for each in group]
+        if not all(self.may_go(pod, each) for each in everyone) or self._cost.violating(everyone):
+            return False
+        return self._hook.callback(lambda: bool(self._rule.allows(groups))) is True
+
+    def penalty(self, victim: Pod) -> float:
+        if (known := self._penalties.get(victim.uid)) is None:
+            answer = self._hook.callback(lambda: float(self._rule.cost(victim)))
+            known = self._penalties[victim.uid] = math.inf if answer is SKIP else max(0, answer)
+        return known

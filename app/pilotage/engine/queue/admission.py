@@ -93,7 +93,9 @@ class Admission:
         through = {each.uid for each in starting} if not all(map(is_gated, starting)) else ()
         for uid, member in list(unit.members.items()):
             if member.on_its_way and is_gated(member.pod):
-                self._gates.send(member)
+                # kube-scheduler must see a pod to evict for it, but not if Pilotage does.
+                if not (member.plan and member.plan.evicting and member.plan.leaving):
+                    self._gates.send(member)
             elif member.on_its_way and member.rejected:
                 member.rejected.judged = OUTDATED
                 self._units.follow_up(member)

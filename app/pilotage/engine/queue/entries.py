@@ -64,7 +64,7 @@ class Lane:
     `entries` are in order, and `arrivals` have yet to be sorted in.
     """
 
-    key: tuple[str, Size, bool]
+    key: tuple[Size, str, str | None, bool]
     entries: list[Entry] = field(default_factory=list)
     arrivals: dict[Entry, None] = field(default_factory=dict)
     sorted_at: float = 0
@@ -136,3 +136,9 @@ def view_of(key: str, pods: Sequence[Pod], now: float) -> framework.Unit:
     priority, since = min(each.priority for each in pods), min(each.created for each in pods)
     total = FrozenMap(requests)
     return framework.Unit(key, first.namespace, tuple(pods), priority, since or now, total)
+
+
+def queue_of(pipeline: Pipeline, pod: Pod) -> str | None:
+    """The team's queue that a plugin puts the pod in."""
+    names = (hook.quietly(pod) for hook in pipeline.hooks("queue_name"))
+    return next((each for each in names if isinstance(each, str)), None)

@@ -2,15 +2,15 @@
 
 import bisect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
 from pilotage.engine.gangs.gangs import Gangs
 from pilotage.engine.gangs.membership import PodGroups, job_of
 from pilotage.engine.ledger import Ledger, State
-from pilotage.engine.placement.room import RoomEstimates, Size
-from pilotage.engine.queue.entries import Entry, Lane, Order, view_of
+from pilotage.engine.placement.room import RoomEstimates
+from pilotage.engine.queue.entries import Entry, Lane, Order, queue_of, view_of
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.units import Member, Unit, Units
 from pilotage.framework import Reject
@@ -43,7 +43,7 @@ class Lanes:
         self.changed: dict[Unit, None] = {}
         self._profiles, self._clock, self._ledger, self._groups = profiles, clock, ledger, groups
         self._units, self._gangs, self._room, self._order = units, gangs, room, order
-        self._lanes: dict[tuple[str, Size, bool], Lane] = {}
+        self._lanes: dict[Hashable, Lane] = {}
         self._credit = 0
         units.observers.append(self.remove)
 
@@ -74,10 +74,15 @@ class Lanes:
         if isinstance(entry, str):
             self.blocked[unit] = entry
         elif entry:
-            key = entry.view.namespace, entry.size, entry.completes
+            key = (
+                entry.size,
+                entry.view.namespace,
+                queue_of(entry.pipeline, entry.pod),
+                entry.completes,
+            )
             if (lane := self._lanes.get(key)) is None:
                 lane = self._lanes[key] = Lane(key, sorted_at=self._clock.now())
-            entry.lane, entry.size, self.entries[unit] = lane, lane.key[1], entry
+            entry.lane, entry.size, self.entries[unit] = lane, lane.key[0], entry
             lane.arrivals[entry] = None
             return entry
         return None

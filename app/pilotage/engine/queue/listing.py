@@ -11,10 +11,11 @@ from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
 from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.queue.admission import Admission
-from pilotage.engine.queue.entries import Entry, Order
+from pilotage.engine.queue.entries import Entry, Order, queue_of
 from pilotage.engine.queue.gates import is_gated
 from pilotage.engine.queue.lanes import Lanes
 from pilotage.engine.queue.reservations import Reservations
+from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.units import OUTDATED, Unit, Units
 from pilotage.framework import some_of
 from pilotage.model import Pod
@@ -34,6 +35,7 @@ class WaitingUnit(NamedTuple):
     reason: str
     reserved: tuple[str, ...] = ()
     expected_start: float | None = None
+    queue: str | None = None
 
 
 class QueuePlace(NamedTuple):
@@ -57,6 +59,7 @@ class Listing:
 
     def __init__(
         self,
+        profiles: Profiles,
         clock: Clock,
         units: Units,
         room: RoomEstimates,
@@ -65,6 +68,7 @@ class Listing:
         admission: Admission,
         reservations: Reservations,
     ) -> None:
+        self._profiles = profiles
         self._clock, self._units, self._room, self._order = clock, units, room, order
         self._lanes, self._admission, self._reservations = lanes, admission, reservations
         # Each entry's place in an epoch, so that explaining many pods sorts the queue once.
@@ -138,10 +142,12 @@ class Listing:
             self._reason(entry),
             tuple(sorted(reservation.nodes)) if reservation else (),
             max(start, self._clock.now()) if start < math.inf else None,
+            queue_of(entry.pipeline, entry.pod),
         )
 
     def _without_entry(self, unit: Unit) -> WaitingUnit:
         pods, why = [each.pod for each in unit.members.values()], self._lanes.blocked.get(unit)
+        leaving = next((each.plan.leaving for each in unit.members.values() if each.plan), [])
         return WaitingUnit(
             unit.gang or pods[0].key,
             "blocked" if why else "starting",
@@ -149,7 +155,8 @@ class Listing:
             min(each.priority for each in pods),
             min(each.created or self._clock.now() for each in pods),
             any(map(is_gated, pods)),
-            why or STARTING,
+            why or (_waiting_for(leaving) if leaving else STARTING),
+            queue=queue_of(self._profiles.of(pods[0]), pods[0]),
         )
 
     def _reason(self, entry: Entry) -> str:
@@ -172,3 +179,7 @@ class Listing:
             return "it would not fit even if the nodes that it may use were empty"
         lacking = dict.fromkeys(name for each in size.counts for name in room.lacking(*each))
         return f"waiting for {some_of(list(lacking))}" if lacking else "waiting for room"
+
+
+def _waiting_for(leaving: list[Pod]) -> str:
+    return f"room is held for it while pods leave: {some_of([each.key for each in leaving])}"

@@ -13,10 +13,12 @@ from pilotage.engine.plan import Plan
 from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.entries import RETRY_SECONDS, Entry, Order
 from pilotage.engine.queue.lanes import Lanes
+from pilotage.engine.queue.reclaiming import Reclaiming
 from pilotage.engine.queue.reservations import Reservations
 from pilotage.engine.queue.walk import Walk
+from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.units import Member, Unit
-from pilotage.framework import Reject, WaitFor
+from pilotage.framework import Evict, Reject, WaitFor
 from pilotage.model import Pod
 
 NOT_ITS_TURN = Reject("waiting for its turn in Pilotage's queue", unresolvable=True)
@@ -57,11 +59,13 @@ class Queue:
         lanes: Lanes,
         admission: Admission,
         reservations: Reservations,
+        reclaiming: Reclaiming,
         *,
         paced: bool,
     ) -> None:
         self._clock, self._room, self._order, self._lanes = clock, room, order, lanes
         self._admission, self._reservations, self._paced = admission, reservations, paced
+        self._reclaiming = reclaiming
         self._walk: Walk | None = None
         self._arrivals: list[Entry] = []
         self._in_flight: deque[tuple[float, Plan]] = deque()
@@ -173,21 +177,41 @@ class Queue:
         """Ask the plugins what to do for a unit that does not fit."""
         reservations, now = self._reservations, self._clock.now()
         hooks = entry.pipeline.hooks("make_room")
-        rules = [(hook, rule) for hook in hooks if isinstance(rule := hook(entry.view), WaitFor)]
-        hook, rule = min(rules, key=lambda each: each[1].after, default=(None, None))
+        given = [(hook, hook(entry.view)) for hook in hooks]
+        for hook, evict in ((hook, each) for hook, each in given if isinstance(each, Evict)):
+            if self._reclaim(walk, entry, hook, evict):
+                return _Next.UNIT
+        rules = [(hook, each) for hook, each in given if isinstance(each, WaitFor)]
+        waiter, rule = min(rules, key=lambda each: each[1].after, default=(None, None))
         if not hooks or (rule and reservations.contenders(entry) >= rule.limit):
             reservations.drop(entry.unit, "units that are ahead have reserved")
             return _Next.LANE
-        if not (hook and rule) or now < rule.after:
+        if not (waiter and rule) or now < rule.after:
             reservations.drop(entry.unit, "no plugin asks for a reservation")
             self._due = min(self._due, rule.after if rule else math.inf)
         elif self._is_admitted(walk, entry) and self._may_search(walk, entry):
             walk.work += FILTER_WORK
-            if reservations.hold(entry, hook, rule):
+            if reservations.hold(entry, waiter, rule):
                 return _Next.UNIT
             entry.searched, walk.failed_searches = now, walk.failed_searches + 1
         walk.looks += 1
         return _Next.UNIT if walk.looks < MAX_LOOKS else _Next.LANE
+
+    def _reclaim(self, walk: Walk, entry: Entry, hook: Hook, rule: Evict) -> bool:
+        """A search that finds nothing stands for the rest of the unit's lane."""
+        if entry.lane in walk.searched or not self._is_admitted(walk, entry):
+            return False
+        if self._clock.now() < (due := self._reclaiming.not_before(entry)):
+            self._due = min(self._due, due)
+            return False
+        walk.work += FILTER_WORK
+        if self._reclaiming.start(entry, hook, rule):
+            self._note_started(entry.unit, None)
+            return True
+        walk.searched.add(entry.lane)
+        self._due = min(self._due, max(rule.again, self._clock.now() + 1))
+        self._note_refusal(walk)
+        return False
 
     def _may_search(self, walk: Walk, entry: Entry) -> bool:
         rested = self._clock.now() >= entry.searched + SEARCH_REST_SECONDS

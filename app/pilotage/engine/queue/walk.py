@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pilotage.engine.queue.entries import Entry, Order
+from pilotage.engine.queue.entries import Entry, Lane, Order
 from pilotage.engine.runtime.sort_keys import SortKey
 from pilotage.framework import Reject
 
@@ -29,6 +29,8 @@ class Walk:
     def __init__(self, order: Order, eased: int) -> None:
         self.eased = eased
         self.refusals: dict[Hashable, Reject] = {}
+        # The lanes for which no victims were found.
+        self.searched: set[Lane | None] = set()
         self.refused_at: int | None = None
         self.work = self.looks = self.failed_searches = 0
         self._order, self._number = order, next(_numbers)

@@ -13,7 +13,7 @@ from pilotage.cluster.arrays import extremes
 from pilotage.engine.runtime.hooks import NonsenseError, used_up
 from pilotage.engine.runtime.sort_keys import sortable
 from pilotage.engine.runtime.threads import in_thread
-from pilotage.framework import Gang, Plugin, Reject, Rejection, WaitFor
+from pilotage.framework import Evict, Gang, Plugin, Reject, Rejection, WaitFor
 from pilotage.model import Pod
 from pilotage.model.errors import quoted
 
@@ -30,10 +30,11 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "gang_name": (str,),
     "gang": (Gang, Reject),
     "admit": (Reject,),
-    "make_room": (WaitFor,),
+    "make_room": (WaitFor, Evict),
+    "queue_name": (str,),
 }
 # These return an iterable, which is used up under the deadline.
-_MANY = frozenset({"fixes", "notes", "bound_objects", "findings", "devices"})
+_MANY = frozenset({"fixes", "notes", "bound_objects", "findings", "devices", "queues"})
 
 
 def adapted(plugin: Plugin, hook: str) -> Function:

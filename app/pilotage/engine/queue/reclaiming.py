@@ -1,0 +1,91 @@
+"""Evicting for a queued unit, by the rule that a plugin's `make_room` has given."""
+
+from functools import partial
+
+from pilotage.cluster import Cluster
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.pacing import rest_until
+from pilotage.engine.plan import Plan
+from pilotage.engine.planner import Planner
+from pilotage.engine.preemption.evictions import RETRY_SECONDS, Evictions, PodRoom
+from pilotage.engine.preemption.preemption import Preemption
+from pilotage.engine.queue.entries import Entry
+from pilotage.engine.runtime.hooks import Hook
+from pilotage.engine.units import Member
+from pilotage.framework import Api, Evict, evict_all
+
+
+class Reclaiming:
+    """Unless it `acts`, it only reports, and makes no plan that would evict."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        api: Api,
+        clock: Clock,
+        planner: Planner,
+        preemption: Preemption,
+        evictions: Evictions,
+        *,
+        acts: bool,
+    ) -> None:
+        self.acts = acts
+        self._cluster, self._api, self._clock, self._planner = cluster, api, clock, planner
+        self._preemption, self._evictions = preemption, evictions
+        self._rests_until = 0.0
+
+    def not_before(self, entry: Entry) -> float:
+        """Searches that find nothing get a tenth of the time, and a refused eviction a pause."""
+        return max(self._rests_until, entry.unit.members[entry.pod.uid].evict_after)
+
+    def start(self, entry: Entry, hook: Hook, rule: Evict) -> bool:
+        """Hold room for the whole unit and evict for it, if the rule leaves enough victims."""
+        member, started = entry.unit.members[entry.pod.uid], self._clock.now()
+        proposal = self._preemption.propose_by(member.pod, hook, rule) if self.acts else None
+        if proposal is None:
+            self._rests_until = rest_until(started, self._clock.now())
+            return False
+        plan = self._preemption.start(member, proposal)
+        plan.evicting = True
+        plan.requested.update(plan.victims)
+        if plan.victims:
+            cause = f"Evicted for {entry.view.key}, as {rule.why},"
+            room = _ReclaimedRoom(self._evictions, member, partial(self._holds, entry, hook, plan))
+            room.current = plan
+            self._planner.run(plan, self._evict(member, room, cause))
+            room.task = plan.task
+        return True
+
+    def _holds(self, entry: Entry, hook: Hook, plan: Plan) -> bool:
+        """Whether the plugin would still let these victims go, as queues and their use now are."""
+        with self._cluster.trial():
+            for uid in plan.claims:
+                self._cluster.lift(uid)
+            try:
+                rule = hook(entry.view)
+            except PluginError:
+                return False
+            return isinstance(rule, Evict) and self._preemption.still_allows(plan, hook, rule)
+
+    async def _evict(self, member: Member, room: PodRoom, cause: str) -> None:
+        try:
+            await evict_all(self._api, room, "Reclaimed", cause)
+        finally:
+            member.evict_after = self._clock.now() + RETRY_SECONDS * room.given_up
+
+
+class _ReclaimedRoom(PodRoom):
+    """The rule is asked again before the first eviction. After that, stopping would waste it."""
+
+    def __init__(self, evictions: Evictions, member: Member, holds: "partial[bool]") -> None:
+        super().__init__(evictions, member, lambda: None)
+        self._holds: partial[bool] | None = holds
+
+    async def confirm(self) -> bool:
+        holds, self._holds = self._holds, None
+        if not await super().confirm():
+            return False
+        if holds and not holds():
+            self.cancel()
+        return self.current is not None
