@@ -10,6 +10,7 @@ from pilotage.framework import (
     SKIP,
     Arguments,
     Fix,
+    Floats,
     Ints,
     NodeInfo,
     Nodes,
@@ -43,7 +44,7 @@ class NodeAffinity(Plugin):
             return raw
 
     args: Args
-    normalized = True
+    reads_only = "node object"
 
     def __init__(self) -> None:
         self._added = parse_node_affinity(Fields(self.args.added_affinity))
@@ -94,7 +95,10 @@ class NodeAffinity(Plugin):
         total = np.zeros(len(nodes), np.int64)
         for weight, term in wishes:
             total += weight * nodes.pick(self.cluster.matching_any([term]))
-        return percent_of_highest(total)
+        return total
+
+    def normalize_score(self, _pod: Pod, scores: Floats) -> Floats:
+        return percent_of_highest(scores)
 
     def fixes(self, pod: Pod, _nodes: Nodes) -> Iterator[Fix]:
         selector, affinity = pod.spec.node_selector, pod.spec.node_affinity

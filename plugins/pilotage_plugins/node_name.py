@@ -8,6 +8,8 @@ from pilotage.framework import Fix, Nodes, Plugin, Pod, Rejection
 class NodeName(Plugin):
     """Keeps a pod that names its node off all others."""
 
+    reads_only = "node object"
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
         if pod.node_name:
             yield Rejection(

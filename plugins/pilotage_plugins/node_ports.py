@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pilotage.framework import Fix, NodeInfo, Nodes, Plugin, Pod, Rejection
+from pilotage.framework import SKIP, Fix, NodeInfo, Nodes, Plugin, Pod, Rejection, Skip
 from pilotage.model.pod_spec import HostPort
 
 
@@ -16,13 +16,15 @@ class NodePorts(Plugin):
     """Keeps a pod off nodes where one of its host ports is taken."""
 
     recheck = "node"
+    reads_only = "node and pods"
 
     def __init__(self) -> None:
         self._taken = self.cluster.tally(_ports, shelves=lambda port: [port.port])
 
+    def pre_filter(self, pod: Pod) -> Skip | None:
+        return None if pod.spec.host_ports else SKIP
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
-        if not pod.spec.host_ports:
-            return
         clashing = np.zeros(len(nodes), np.bool_)
         for wanted in pod.spec.host_ports:
             for taken in filter(wanted.clashes, self._taken.shelf(wanted.port)):

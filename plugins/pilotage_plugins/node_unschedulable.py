@@ -18,6 +18,8 @@ def _cordoned(node: Node) -> bool | None:
 class NodeUnschedulable(Plugin):
     """Keeps pods off cordoned nodes."""
 
+    reads_only = "node object"
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
         groups = self.cluster.groups("cordoned", _cordoned)
         if len(groups.values) > 1 and untolerated(CORDON, pod.spec.tolerations):

@@ -3,9 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
-from pilotage.framework import Fix, Ints, Nodes, Plugin, Pod, Rejection
+from pilotage.framework import Fix, Floats, Ints, Nodes, Plugin, Pod, Rejection
 from pilotage.model import Toleration
 from pilotage.model.taints import untolerated
 from pilotage_plugins.shared.scaling import percent_of_highest
@@ -14,7 +12,7 @@ from pilotage_plugins.shared.scaling import percent_of_highest
 class TaintToleration(Plugin):
     """Keeps pods off nodes whose taints they do not tolerate, and avoids `PreferNoSchedule`."""
 
-    normalized = True
+    reads_only = "node object"
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
         if len(self.cluster.taints().values) > 1:
@@ -29,9 +27,10 @@ class TaintToleration(Plugin):
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Ints:
         groups, tolerations = self.cluster.taints(), pod.spec.tolerations
         table = groups.table(lambda taints: len(untolerated(taints, tolerations, soft=True)))
-        if not np.count_nonzero(table):
-            return np.full(len(nodes), 100)
-        return 100 - percent_of_highest(table.take(nodes.pick(groups.codes)))
+        return table.take(nodes.pick(groups.codes))
+
+    def normalize_score(self, _pod: Pod, scores: Floats) -> Floats:
+        return 100 - percent_of_highest(scores)
 
     def fixes(self, pod: Pod, nodes: Nodes) -> Iterator[Fix]:
         own = pod.spec.tolerations

@@ -30,6 +30,8 @@ class Cluster(ClusterView):
         self.place = self._placements.place
         self.lift = self._placements.lift
         self.set_node = self._placements.set_node
+        self.generations = self._columns.generations
+        self.node_generations = self._columns.node_generations
 
     @property
     def membership_version(self) -> int:

@@ -37,6 +37,21 @@ class ResourceTable(dict[str, Ints]):
             del self[name]
 
 
+class Generations:
+    """`column` tells when each row last changed, by a count that never falls. `latest` is its top.
+
+    Undoing a trial is a change like any other, so a number never stands for two states of a row.
+    """
+
+    def __init__(self) -> None:
+        self.column: Ints = np.zeros(0, np.int64)
+        self.latest = 0
+
+    def advance(self, row: int) -> int:
+        self.column[row] = self.latest = self.latest + 1
+        return self.latest
+
+
 class Columns:
     """Every column is `size` long. Rows that hold no node are zero, and are used again.
 
@@ -51,6 +66,9 @@ class Columns:
         self.known: Mask = np.zeros(0, np.bool_)
         self.allocatable = ResourceTable()
         self.requested = ResourceTable()
+        # Of the Node objects alone, and of the nodes with their pods.
+        self.node_generations = Generations()
+        self.generations = Generations()
         self._vacant: list[int] = []
 
     def add_row(self, node: Node) -> NodeInfo:
@@ -105,6 +123,8 @@ class Columns:
         self.known = np.pad(self.known, (0, size - self.size))
         self.allocatable.grow(size)
         self.requested.grow(size)
+        for each in (self.node_generations, self.generations):
+            each.column = _padded(each.column, size)
         self.size = size
 
 

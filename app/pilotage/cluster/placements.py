@@ -1,6 +1,5 @@
 """Which pods are on which nodes, and the trials that change that for a moment."""
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -35,7 +34,7 @@ class Placements:
         self.undo: list[Callable[[], object]] | None = None
         self._columns = columns
         self._on_row = on_row
-        self._generations = itertools.count(1)
+        self._advance = columns.generations.advance
 
     def place(self, pod: Pod) -> None:
         """Put a pod on the node that it names, in place of any earlier form of it."""
@@ -80,6 +79,7 @@ class Placements:
         """Have limits see these labels too, wherever the node lacks their key."""
         with self._recounting(info):
             info.counted = Remembered(info, labels) if labels else info
+            self._node_changed(info)
 
     def forget_if_empty(self, name: str) -> None:
         """`lift` leaves this to its caller, since the pod may be about to be put back."""
@@ -103,8 +103,12 @@ class Placements:
             del self.row_of[info.name]
         if isinstance(info.counted, Remembered):
             info.counted = Remembered(info, info.counted.earlier)
-        info.generation = next(self._generations)
+        self._node_changed(info)
         self._on_row(info.row, info.node)
+
+    def _node_changed(self, info: NodeInfo) -> None:
+        self._columns.node_generations.advance(info.row)
+        info.generation = self._advance(info.row)
 
     @contextmanager
     def _recounting(self, info: NodeInfo) -> Iterator[None]:
@@ -119,7 +123,7 @@ class Placements:
             self._count(pod, info, 1)
 
     def _count(self, pod: Pod, info: NodeInfo, sign: int) -> None:
-        info.generation = next(self._generations)
+        info.generation = self._advance(info.row)
         if info.present:
             for count in self.sums + self.counters:
                 count(pod, info, sign)
@@ -133,7 +137,7 @@ class Placements:
         for count in counters:
             count(old, info.counted, -1)
         self.placed[new.uid] = info.by_uid[new.uid] = new
-        info.generation = next(self._generations)
+        info.generation = self._advance(info.row)
         for count in counters:
             count(new, info.counted, 1)
         if self.undo is not None:

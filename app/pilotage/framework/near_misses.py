@@ -11,7 +11,7 @@ from pilotage.framework.points import HOOKS
 
 SETTINGS = (
     *("Args", "kinds", "permissions", "resources", "recheck", "normalized"),
-    *("refresh_seconds", "broken_gang_seconds"),
+    *("reads_only", "refresh_seconds", "broken_gang_seconds"),
 )
 # Low enough for two swapped letters in a name of four.
 SIMILAR = 0.75
@@ -25,6 +25,8 @@ def near_misses(plugin: type[Plugin]) -> Iterator[str]:
         if base not in Plugin.__mro__
         for name, value in vars(base).items()
     }
+    if plugin.reads_only not in (None, "node object", "node and pods"):
+        yield f"{plugin.name}.reads_only is ignored. It must be 'node object' or 'node and pods'."
     used = {name for value in own.values() for name in _names_used_by(value)}
     for name, value in own.items():
         if name.startswith("_") or name in (*HOOKS, *SETTINGS, "name"):

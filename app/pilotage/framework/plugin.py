@@ -49,6 +49,9 @@ class Plugin:
     # Run the filter again in /bind, for limits that must hold exactly. "node" says that it reads
     # only the node and the pods on it, so there is no need while those are unchanged.
     recheck: bool | Literal["node"] = False
+    # Says that the filter and the raw score read only the pod's shape and this much of one node, so
+    # that their answers can be cached. A subclass may read more, and does not inherit it.
+    reads_only: Literal["node object", "node and pods"] | None = None
     # The scores are 0-100 already, and are not to be scaled.
     normalized: bool = False
     # The pause between two calls of `refresh`.
@@ -65,6 +68,8 @@ class Plugin:
         super().__init_subclass__(**kwargs)
         if "name" not in vars(cls):
             cls.name = cls.__name__
+        if "reads_only" not in vars(cls):
+            cls.reads_only = None
 
     @classmethod
     def create(cls, args: BaseModel, host: Host) -> Self:
@@ -79,7 +84,7 @@ class Plugin:
         return self._host.now()
 
     def changed(self) -> None:
-        """Say that outside data has changed, so that waiting pods are judged again."""
+        """Say that outside data has changed, so that cached answers and waiting pods are redone."""
         self._host.changed()
 
     @property

@@ -5,9 +5,10 @@ import numpy as np
 from pilotage.framework import Floats, Ints
 
 
-def percent_of_highest(scores: Ints) -> Ints:
-    highest = int(scores.max(initial=0))
-    return scores * 100 // highest if highest else np.zeros_like(scores)
+def percent_of_highest(scores: Floats) -> Floats:
+    highest = scores.item(scores.argmax())
+    percent: Floats = np.floor(scores * 100 / highest) if highest else scores
+    return percent
 
 
 def whole_percent(part: Ints, whole: Ints) -> Floats:

@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -117,8 +118,8 @@ def _score(plugin: Plugin, method: Function, per_node: bool) -> Function:
     call = (_each_node if per_node else _all_nodes)(method, hasattr(plugin, "pre_score"))
     normalize = getattr(plugin, "normalize_score", None)
 
-    def score(pod: Pod, nodes: Nodes, state: object) -> Floats:
-        scores = _numbers(call(pod, nodes, state), len(nodes))
+    def score(pod: Pod, nodes: Nodes, state: object, cached: Function = operator.call) -> Floats:
+        scores: Floats = cached(lambda some: _numbers(call(pod, some, state), len(some)), nodes)
         if normalize:
             scores = _numbers(normalize(pod, scores), len(nodes))
         lowest, highest = extremes(scores)

@@ -1,6 +1,7 @@
 """One profile's plugins, run in order."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 
 from pilotage.cluster import Cluster, Floats, NodeInfo, Nodes
 from pilotage.engine.runtime.adapters import adapted
+from pilotage.engine.runtime.cached import CachedFilter, CachedScore, CachedState, Freshness
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.results import Scores, Verdicts
+from pilotage.engine.runtime.shape_cache import ShapeCache
 from pilotage.framework import SKIP, Plugin, Reject
 from pilotage.framework.plugin import Host
 from pilotage.framework.points import POINTS, hooks_of
@@ -18,6 +21,10 @@ from pilotage.framework.registry import describe
 from pilotage.model import BadInput, Pod
 
 _POINT_OF = {hook: point for point, hooks in POINTS.items() for hook in hooks}
+# Preemption tries one node after another, each just changed, and a cache would only be in its way.
+FEWEST_NODES_CACHED = 2
+
+_Run = Hook | CachedFilter | CachedScore
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +32,17 @@ class _Step:
     """A plugin's filter or score, with the hook that prepares it."""
 
     plugin: str
-    prepare: Hook | None
-    run: Hook | None
+    prepare: Callable[..., Any] | None
+    run: _Run | None
     weight: int
 
 
 class Pipeline:
     def __init__(self, profile: Profile, host: Host, cluster: Cluster) -> None:
-        self.profile = profile
+        self.profile, self._cluster = profile, cluster
+        self._cached_filters = ShapeCache(cluster, lambda: self._cached(self._filters))
+        self._cached_scorers = ShapeCache(cluster, lambda: self._cached(self._scorers))
+        self._tell_engine, host = host.changed, replace(host, changed=self._changed)
         self.plugins = {name: _create(each, host) for name, each in profile.plugins.items()}
         self.counted = host.counted
         self.counted.update(name for plugin in self.plugins.values() for name in plugin.resources)
@@ -60,9 +70,12 @@ class Pipeline:
     def filter(
         self, pod: Pod, nodes: Nodes, *, exhaustive: bool = False, recheck: bool = False
     ) -> Verdicts:
-        """`exhaustive` finds every reason on every node, where the first would do."""
+        """`exhaustive` finds every reason on every node, and is the only way to their `detail`."""
         verdicts, prepared = Verdicts(nodes), []
-        for step in self._rechecks if recheck else self._filters:
+        steps = self._rechecks if recheck else self._filters
+        if not (exhaustive or recheck) and len(nodes) >= FEWEST_NODES_CACHED:
+            steps = self._cached_filters.get(pod) or steps
+        for step in steps:
             state = step.prepare(pod) if step.prepare else None
             if isinstance(state, Reject):
                 if not any(state.text == each.text for _, each in verdicts.found):
@@ -82,7 +95,7 @@ class Pipeline:
     def score(self, pod: Pod, nodes: Nodes) -> Scores:
         by_plugin: dict[str, Floats] = {}
         total = np.zeros(len(nodes))
-        for step in self._scorers if nodes else ():
+        for step in (self._cached_scorers.get(pod) or self._scorers) if nodes else ():
             state = step.prepare(pod, nodes) if step.prepare else None
             if (
                 state is not SKIP
@@ -123,6 +136,34 @@ class Pipeline:
         )
         return _Step(name, hook(f"pre_{point}"), run, self.profile.plugins[name].weight)
 
+    def _cached(self, steps: list[_Step]) -> list[_Step]:
+        """The steps for one shape of pod: with a cache around each plugin that allows one."""
+        return [self._cached_step(step) for step in steps]
+
+    def _cached_step(self, step: _Step) -> _Step:
+        cluster, prepare, run = self._cluster, step.prepare, step.run
+        match self.plugins[step.plugin].reads_only:
+            case "node object":
+                generations = cluster.node_generations
+            case "node and pods":
+                generations = cluster.generations
+            case _:
+                return step
+        if prepare:
+            skips = self.profile.plugins[step.plugin].skip_on_error
+            prepare = CachedState(prepare, skips_on_error=skips)
+        if isinstance(run, Hook):
+            freshness = Freshness(cluster, generations, per_node=run.name in ("filter", "score"))
+            cached = CachedFilter if _POINT_OF[run.name] == "filter" else CachedScore
+            run = cached(run, cluster, freshness)
+        return _Step(step.plugin, prepare, run, step.weight)
+
+    def _changed(self) -> None:
+        """A plugin has new outside data."""
+        self._cached_filters.clear()
+        self._cached_scorers.clear()
+        self._tell_engine()
+
     def _feed_indexes(self, cluster: Cluster) -> None:
         hooks = {1: self.hooks("add_pod"), -1: self.hooks("remove_pod")}
 
@@ -134,7 +175,7 @@ class Pipeline:
             cluster.add_counter(count)
 
 
-def _filter_the_rest(run: Hook, pod: Pod, state: Any, verdicts: Verdicts) -> None:
+def _filter_the_rest(run: _Run, pod: Pod, state: Any, verdicts: Verdicts) -> None:
     """Spare a plugin that takes one node at a time the nodes that are rejected already."""
     positions = np.flatnonzero(verdicts.fits)
     rejections = run(pod, verdicts.nodes.at(positions), state)
