@@ -35,16 +35,18 @@ class Run(NamedTuple):
 
     rate: float
     costs: dict[str, float]
+    start: float
+    end: float
 
 
 def measure(folder: Path, repeats: int) -> Iterator[Figure]:
-    extender = _build_idle_extender(folder)
+    contenders = {"no extender": None, "idle Go extender": _build_idle_extender(folder), **POLICIES}
     with control_plane(folder / "throughput", generate.cluster(NODES, 0)) as plane:
-        for shape, beside_stock in (("plain", 0.7), ("spread", 1.2)):
+        for shape, beside_stock in (("plain", 0.7), ("spread", 1.5)):
             runs = defaultdict(list)
             for _ in range(repeats):
                 for name in CONTENDERS:
-                    runs[name].append(run(plane, name, shape, extender))
+                    runs[name].append(run(plane, shape, contenders[name]))
                     print(f"{shape}, {name}: {runs[name][-1].rate:.0f} pods/s", file=sys.stderr)
             for ours, theirs, least in (
                 ("decide", "idle Go extender", 1.3),
@@ -58,7 +60,8 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
                 yield _cost(f"Processor time a pod, {shape}: {name}", runs[name])
 
 
-def run(plane: ControlPlane, contender: str, shape: str, extender: Path) -> Run:
+def run(plane: ControlPlane, shape: str, extender: Json | Path | None) -> Run:
+    """`extender` is Pilotage's policy, or another extender's program."""
     for folder in ("pods", "events"):
         erase(plane, folder)
     store(plane, (generate.pod(f"pod-{i}", i % 10, shape) for i in range(PODS)))
@@ -66,11 +69,11 @@ def run(plane: ControlPlane, contender: str, shape: str, extender: Path) -> Run:
     programs = {"API server": plane.apiserver, "etcd": plane.etcd}
     with ExitStack() as stack:
         config: Json = {}
-        if contender in POLICIES:
+        if isinstance(extender, dict):
             flags = "--kubeconfig", plane.kubeconfig
-            server = stack.enter_context(serving(plane.folder, *flags, **POLICIES[contender]))
+            server = stack.enter_context(serving(plane.folder, *flags, **extender))
             programs["Pilotage"], config = server.process, server.scheduler_config()
-        elif contender != "no extender":
+        elif extender:
             port = free_port()
             stack.callback(Process([extender, port], plane.folder / "extender.log").stop)
             verbs = {"filterVerb": "filter", "prioritizeVerb": "prioritize", "weight": 1}
@@ -100,13 +103,12 @@ def _timed(counts: Iterator[int], programs: dict[str, Process]) -> Run:
     start = time.perf_counter()
     before = {name: processor_seconds(each) for name, each in programs.items()}
     pods = next(count for count in counts if count >= PODS) - warm
-    return Run(
-        pods / (time.perf_counter() - start),
-        {
-            name: (processor_seconds(programs[name]) - was) * 1000 / pods
-            for name, was in before.items()
-        },
-    )
+    end = time.perf_counter()
+    costs = {
+        name: (processor_seconds(programs[name]) - was) * 1000 / pods
+        for name, was in before.items()
+    }
+    return Run(pods / (end - start), costs, start, end)
 
 
 def _cost(name: str, runs: list[Run]) -> Figure:

@@ -14,6 +14,7 @@ class NodeResourcesBalancedAllocation(Plugin):
 
     args: Args
     normalized = True
+    reads_only = "node and pods"
 
     def pre_score(self, pod: Pod, _nodes: Nodes) -> dict[str, int] | Skip:
         held = pod.spec.demand.held

@@ -24,13 +24,12 @@ from pilotage.framework import (
     some_of,
 )
 from pilotage_plugins.gpu import hami
-from pilotage_plugins.gpu.fleet import DeviceState, Fleet
+from pilotage_plugins.gpu.fleet import MAX_NEEDS, DeviceState, Fleet
 from pilotage_plugins.gpu.lock import NodeLocks
 from pilotage_plugins.gpu.needs import MAX_MIB, RESOURCES, Need, need_of, unsupported
 from pilotage_plugins.gpu.search import choices, obstacle
 from pilotage_plugins.gpu.smaller import smaller_requests
 
-MAX_NEEDS = 256
 _UNKNOWN, _FITS = -1, 0
 _NONE_YET = np.zeros(0, np.int8)
 
@@ -61,6 +60,9 @@ class GPUShare(Plugin):
         self._verdicts: dict[Need, NDArray[np.int8]] = {}
         self._reasons = [("", False)]
         self._epoch = 0
+        if not self.api.live:
+            # Without a device plugin there is no lock to take, and a bind need not wait.
+            self.pre_bind = self.unreserve = None  # type: ignore[assignment]
 
     def pre_filter(self, pod: Pod) -> Need | Reject | Skip:
         need = need_of(pod)
@@ -69,8 +71,8 @@ class GPUShare(Plugin):
     def filter_nodes(self, _pod: Pod, nodes: Nodes, need: Need) -> Iterator[Rejection]:
         table, codes = self._table(need), nodes.pick(self._fleet.codes)
         verdicts = table.take(codes)
-        if len(unknown := codes[verdicts == _UNKNOWN]):
-            for code in dict.fromkeys(unknown.tolist()):
+        if verdicts.item(verdicts.argmin()) == _UNKNOWN:
+            for code in dict.fromkeys(codes.compress(verdicts == _UNKNOWN).tolist()):
                 table[code] = self._judge(self._fleet.device_states[code], need)
             verdicts = table.take(codes)
         if np.count_nonzero(verdicts):
@@ -111,7 +113,7 @@ class GPUShare(Plugin):
         }
 
     async def pre_bind(self, pod: Pod, node_name: str) -> dict[str, str] | Reject | None:
-        if not self.api.live or pod.annotations.get(hami.NODE_NAME) != node_name:
+        if pod.annotations.get(hami.NODE_NAME) != node_name:
             return None
         if need_of(pod) is None:
             return None  # The annotation was copied from another pod.

@@ -35,6 +35,7 @@ class NodeResourcesFit(Plugin):
     args: Args
     normalized = True
     recheck = "node"
+    reads_only = "node and pods"
 
     def __init__(self) -> None:
         strategy = self.args.scoring_strategy
@@ -50,15 +51,14 @@ class NodeResourcesFit(Plugin):
         return Reject(text, unresolvable=True)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
-        yield Rejection(nodes.free("pods") < 1, "Too many pods", detail=_pod_limit)
+        if np.count_nonzero(full := nodes.free("pods") < 1):
+            yield Rejection(full, "Too many pods", detail=_pod_limit)
         for resource, amount in self._checked(pod):
-            allocatable = nodes.allocatable(resource)
-            short = allocatable - nodes.requested(resource) < amount
-            if np.count_nonzero(short):
+            if np.count_nonzero(short := nodes.free(resource) < amount):
                 text, detail = f"Insufficient {resource}", partial(_shortfall, resource, amount)
-                too_small = allocatable < amount
+                too_small = nodes.allocatable(resource) < amount
                 yield Rejection(too_small, text, detail=detail, unresolvable=True)
-                yield Rejection(short & ~too_small, text, detail=detail)
+                yield Rejection(short ^ too_small, text, detail=detail)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Floats:
         return self._scorers.get(_strategy(pod), self._scorers[""])(pod, nodes)

@@ -1,6 +1,6 @@
 """The index of every node's GPUs, which GPUShare and GPUPacking keep together."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -13,6 +13,7 @@ from pilotage_plugins.gpu.needs import Need
 from pilotage_plugins.gpu.search import choices
 
 MAX_STATES = 30_000
+MAX_NEEDS = 256
 
 _fleets: WeakValueDictionary[int, "Fleet"] = WeakValueDictionary()
 
@@ -24,12 +25,23 @@ class Chooser(Protocol):
 class DeviceState:
     """The devices of a node, in a fixed order. Nodes whose devices are alike share one."""
 
-    __slots__ = ("code", "free", "gpus", "old_plugin", "outcomes", "unreadable")
+    __slots__ = ("code", "free", "gpus", "old_plugin", "unreadable")
 
     def __init__(self, code: int, gpus: tuple[Gpu, ...], old_plugin: bool, unreadable: bool):
         self.code, self.gpus, self.old_plugin, self.unreadable = code, gpus, old_plugin, unreadable
         self.free = sum(gpu.free for gpu in gpus)
-        self.outcomes: dict[Need, list[DeviceState]] = {}
+
+
+class Outcomes(dict[DeviceState, list[DeviceState]]):
+    """What each device state may become by serving one need. If it cannot, it stays as it is."""
+
+    def __init__(self, need: Need, state_of: Callable[[Iterable[Gpu]], DeviceState]) -> None:
+        self._need, self._state_of = need, state_of
+
+    def __missing__(self, devices: DeviceState) -> list[DeviceState]:
+        gpus, need = devices.gpus, self._need
+        found = [self._state_of(after(gpus, need, way)) for way in choices(gpus, need)]
+        return self.setdefault(devices, found or [devices])
 
 
 class Fleet:
@@ -49,6 +61,7 @@ class Fleet:
         # HAMi's `defaultMemory`, which is one setting for the whole cluster.
         self.default_mib = 0
         self._known: dict[tuple[tuple[Gpu, ...], bool, bool], DeviceState] = {}
+        self._outcomes: dict[Need, Outcomes] = {}
         self._nodes: dict[int, Node] = {}
         self._inventories: dict[int, Inventory] = {}
         self._touched: dict[int, NodeInfo] = {}
@@ -77,6 +90,7 @@ class Fleet:
     def sync(self) -> None:
         if not self.device_states or len(self.device_states) > MAX_STATES + len(self.codes):
             self.device_states, self._known, self._nodes, self._version = [], {}, {}, -1
+            self._outcomes = {}
             self.state_of(())
             self.epoch += 1
         if self._version != self.cluster.nodes_version:
@@ -96,13 +110,11 @@ class Fleet:
             self.device_states.append(devices)
         return devices
 
-    def outcomes(self, devices: DeviceState, need: Need) -> list[DeviceState]:
-        """What the device state may become by serving the need."""
-        if (found := devices.outcomes.get(need)) is None:
-            ways = choices(devices.gpus, need)
-            found = devices.outcomes[need] = [
-                self.state_of(after(devices.gpus, need, w)) for w in ways
-            ]
+    def outcomes(self, need: Need) -> Outcomes:
+        if (found := self._outcomes.get(need)) is None:
+            if len(self._outcomes) >= MAX_NEEDS:
+                self._outcomes.clear()
+            found = self._outcomes[need] = Outcomes(need, self.state_of)
         return found
 
     def _find_changed_nodes(self) -> None:

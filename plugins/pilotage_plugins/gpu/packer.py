@@ -1,5 +1,7 @@
 """What a placement costs: the worth that a node loses by it. Equal nodes are judged once."""
 
+from itertools import chain
+
 import numpy as np
 
 from pilotage.framework import Floats, Ints, Mask, NodeInfo, Nodes, Pod
@@ -35,11 +37,12 @@ class Packer:
         self._regions: list[int] = []
         self._codes: Ints = np.zeros(0, np.int64)
         self._code_of: dict[_State, int] = {}
-        # By the code of a state. NaN stands for what has not been worked out yet.
+        # By the code of a state. A cost that has not been worked out yet is NaN.
         self._device_states: list[DeviceState] = []
-        self._spare: Floats = np.zeros((0, 2))
+        self._spare: Floats = np.zeros((2, 0))
         self._region_of: Ints = np.zeros(0, np.int64)
         self._values: Floats = np.zeros(0)
+        self._unvalued: list[int] = []
         self._costs: dict[tuple[int, int, Need | None], Floats] = {}
 
     @classmethod
@@ -60,8 +63,9 @@ class Packer:
             known[0] = 0
         codes = nodes.pick(self._codes)
         costs = known.take(codes)
-        if len(missing := codes[np.isnan(costs)]):
-            self._work_out(np.bincount(missing).nonzero()[0], known, *key)
+        if len(missing := codes.compress(np.isnan(costs))):
+            distinct = np.bincount(missing).nonzero()[0] if len(missing) > 1 else missing
+            self._work_out(distinct, known, *key)
             costs = known.take(codes)
         return costs
 
@@ -69,42 +73,45 @@ class Packer:
         self._sync()
         gpus = self._fleet.inventory(node).gpus
         states = [self._fleet.state_of(after(gpus, need, way)) for way in ways]
-        spare = [node.free(name) - pod.requests.get(name, 0) for name in ("cpu", "memory")]
+        left = (node.free(name) - pod.requests.get(name, 0) for name in ("cpu", "memory"))
+        spare = np.array([[max(each, 0)] * len(ways) for each in left], np.float64)
         regions = np.full(len(ways), self._regions[node.row])
-        values = self._worth.of(states, np.array([spare] * len(ways), np.float64), regions)
+        values = self._worth.of(states, spare, regions)
         return ways[int(values.round(9).argmax())]
 
     def _work_out(
         self, codes: Ints, known: Floats, cpu: int, memory: int, need: Need | None
     ) -> None:
         """One batch values the outcomes, and the states that have no value yet."""
-        states = [self._device_states[code] for code in codes.tolist()]
-        spare = self._spare.take(codes, axis=0)
-        spare -= cpu, memory
-        if need is None:
-            left = np.array([devices.free for devices in states])
-            owners = left.nonzero()[0]  # A node with no free GPU has nothing to lose.
-            outcomes = [states[at] for at in owners.tolist()]
-        else:
-            outcomes_of = self._fleet.outcomes
-            ways = [
-                devices.outcomes.get(need) or outcomes_of(devices, need) or [devices]
-                for devices in states
-            ]
-            left = np.array([each[0].free for each in ways])
-            owners = np.array([at for at, each in enumerate(ways) for _ in each])
-            outcomes = [devices for each in ways for devices in each]
-        new = codes[np.isnan(self._values.take(codes))]
+        states = outcomes = [*map(self._device_states.__getitem__, codes.tolist())]
+        firsts, owners, starts = states, codes, None
+        if need:
+            ways = [*map(self._fleet.outcomes(need).__getitem__, states)]
+            firsts = outcomes = [*chain.from_iterable(ways)]
+            if len(outcomes) > len(states):
+                counts = np.array([*map(len, ways)])
+                firsts, owners = [each[0] for each in ways], codes.repeat(counts)
+                starts = counts.cumsum() - counts
+        new, self._unvalued, count = self._unvalued, [], len(outcomes)
+        batch = np.concatenate((owners, new)) if new else owners
+        spare = self._spare.take(batch, axis=1)
+        spare[0, :count] -= cpu
+        spare[1, :count] -= memory
+        np.maximum(spare, 0, out=spare)  # A node can hold more than it offers.
         values = self._worth.of(
-            outcomes + [self._device_states[code] for code in new.tolist()],
-            np.concatenate([spare.take(owners, axis=0), self._spare.take(new, axis=0)]),
-            self._region_of.take(np.concatenate([codes.take(owners), new])),
+            outcomes + [self._device_states[code] for code in new],
+            spare,
+            self._region_of.take(batch),
         )
-        self._values[new] = values[len(outcomes) :]
-        best = np.zeros(len(codes))
-        np.maximum.at(best, owners, values[: len(outcomes)])
-        tightness = np.maximum(spare[:, 0], 0) / TYPICAL_MILLICORES + left / TYPICAL_GPUS
-        known[codes] = (self._values.take(codes) - best + TIGHTNESS * tightness).round(9)
+        self._values[batch[count:]] = values[count:]
+        best, millicores = values[:count], spare[0, :count]
+        if starts is not None:
+            best, millicores = np.maximum.reduceat(best, starts), millicores.take(starts)
+        tightness = np.array([devices.free for devices in firsts])
+        tightness += millicores * (TYPICAL_GPUS / TYPICAL_MILLICORES)
+        tightness *= TIGHTNESS / TYPICAL_GPUS
+        # In whole billionths, so that rounding errors break no tie.
+        known[codes] = np.rint((self._values.take(codes) - best + tightness) * 1e9)
 
     def _sync(self) -> None:
         fleet = self._fleet
@@ -118,7 +125,8 @@ class Packer:
             code = self._codes[row] = self._code_of.setdefault(state, len(self._device_states))
             if code == len(self._device_states):
                 self._device_states.append(state[0])
-                self._spare[code], self._region_of[code] = state[1:3], state[3]
+                _, self._spare[0, code], self._spare[1, code], self._region_of[code] = state
+                self._unvalued.append(code)
 
     def _state(self, node: NodeInfo, devices: DeviceState) -> _State:
         if not devices.gpus:
@@ -149,11 +157,11 @@ class Packer:
             [self._device_states[code] for code in live.tolist()],
             np.bincount(self._codes)[live],
         )
-        by_shape = self._worth.by_shape(states, self._spare[live], self._region_of[live])
+        spare = np.maximum(self._spare.take(live, axis=1), 0)
+        by_shape = self._worth.by_shape(states, spare, self._region_of[live])
         counts = np.array([count for _, count in common], np.float64)
         self._worth.weigh(counts, nodes @ by_shape, float(nodes @ free[live]))
-        self._values = np.full(len(self._spare), np.nan)
-        self._values[: len(free)] = 0
+        self._values, self._unvalued = np.zeros(len(self._region_of)), []
         self._values[live] = by_shape @ self._worth.weights
         self._costs = {}
 
@@ -190,18 +198,21 @@ class Packer:
         """Afresh, which forgets the states that no node is in. 0 stands for having no GPUs."""
         fleet = self._fleet
         code_of = self._code_of = {(fleet.device_states[0], 0, 0, 0): 0}
-        codes, states = [0] * len(fleet.codes), fleet.codes.tolist()
-        for node in self._cluster.nodes.values():
-            state = self._state(node, fleet.device_states[states[node.row]])
-            codes[node.row] = code_of.setdefault(state, len(code_of))
-        fleet.moved.clear()
-        self._codes, self._device_states = (
-            np.array(codes, np.int64),
-            [state[0] for state in code_of],
+        nodes = self._cluster.all_nodes()
+        states = zip(
+            map(fleet.device_states.__getitem__, nodes.pick(fleet.codes).tolist()),
+            nodes.free("cpu").tolist(),
+            nodes.free("memory").tolist(),
+            map(self._regions.__getitem__, nodes.rows.tolist()),
+            strict=True,
         )
+        self._codes = np.zeros_like(fleet.codes)
+        self._codes[nodes.rows] = [code_of.setdefault(each, len(code_of)) if each[0].gpus else 0 for each in states]
+        self._device_states = [state[0] for state in code_of]
+        fleet.moved.clear()
         facts = np.zeros((len(code_of) + 4 * REWEIGH_EVERY, 3))
         facts[: len(code_of)] = [state[1:] for state in code_of]
-        self._spare, self._region_of = facts[:, :2].copy(), facts[:, 2].astype(np.int64)
+        self._spare, self._region_of = facts[:, :2].T.copy(), facts[:, 2].astype(np.int64)
 
     def _divide(self, shapes: list[Shape]) -> Mask:
         """Put nodes that admit the same shapes in one region, and say which each admits."""

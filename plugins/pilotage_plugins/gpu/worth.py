@@ -1,6 +1,7 @@
 """What the GPUs that are left on a node are worth to the pods that are likely to come."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 import numpy as np
 
@@ -32,19 +33,21 @@ class Usable:
         self._devices = np.array([ask.devices for _, ask in self._asks])
         self._by_gpu: dict[Gpu, Floats] = {}
         self._rows: dict[DeviceState, int] = {}
-        self._table = np.zeros((64, 2, len(needs)))
+        self._table = np.zeros((2, 64, len(needs)))
+        self._nothing = np.zeros((3, len(needs)))
 
     def of(self, states: Sequence[DeviceState]) -> Floats:
         known = self._rows
-        if new := [devices for devices in dict.fromkeys(states) if devices not in known]:
-            self._add(new)
-        return self._table.take([known[devices] for devices in states], axis=0)
+        if new := [*filterfalse(known.__contains__, states)]:
+            self._add([*dict.fromkeys(new)])
+        rows = np.fromiter(map(known.__getitem__, states), np.int64, len(states))
+        return self._table.take(rows, axis=1)
 
     def _add(self, states: list[DeviceState]) -> None:
         start, end = len(self._rows), len(self._rows) + len(states)
-        if end > len(self._table):
-            self._table = np.resize(self._table, (2 * end, *self._table.shape[1:]))
-        nothing = np.zeros((3, len(self._asks)))
+        if end > self._table.shape[1]:
+            self._table = np.pad(self._table, ((0, 0), (0, end), (0, 0)))
+        nothing = self._nothing
         parts: list[Floats] = []
         starts = []
         for row, devices in enumerate(states, start):
@@ -52,8 +55,8 @@ class Usable:
             starts.append(len(parts))
             parts += [self._one(gpu) for gpu in devices.gpus if gpu.used_mib < gpu.mib] or [nothing]
         fitting, free, taken = np.add.reduceat(np.array(parts), starts).transpose(1, 0, 2)
-        self._table[start:end, 0] = free * (fitting >= self._devices)
-        self._table[start:end, 1] = taken * self._devices / np.maximum(fitting, 1)
+        self._table[0, start:end] = free * (fitting >= self._devices)
+        self._table[1, start:end] = taken * self._devices / np.maximum(fitting, 1)
 
     def _one(self, gpu: Gpu) -> Floats:
         if (found := self._by_gpu.get(gpu)) is None:
@@ -69,34 +72,41 @@ class Worth:
 
     def __init__(self, shapes: Sequence[Shape], allowed: Mask, usable: Usable) -> None:
         self.weights: Floats = np.zeros(len(shapes))
-        self._allowed, self._usable = allowed, usable
+        self._usable_weights = self._used_weights = self.weights
+        self._barred, self._usable = None if allowed.all() else ~allowed, usable
         self._needs: Ints = np.array([usable.index[each.need] for each in shapes], np.int64)
+        asked = [each.cpu or 1e-9 for each in shapes], [each.memory or 1e-9 for each in shapes]
         # A hair over, so that a pod which fits exactly is not lost to rounding.
-        self._per_cpu = np.array([(1 + 1e-12) / (each.cpu or 1e-9) for each in shapes])
-        self._per_memory = np.array([(1 + 1e-12) / (each.memory or 1e-9) for each in shapes])
+        self._per_cpu, self._per_memory = (1 + 1e-12) / np.array(asked)
 
     def by_shape(self, states: Sequence[DeviceState], spare: Floats, regions: Ints) -> Floats:
-        """For nodes with these device states, this spare CPU and memory, and in these regions."""
-        table = self._usable.of(states)
-        usable = table[:, 0].take(self._needs, axis=1)
-        spare = np.maximum(spare, 0) + 1e-6  # A node can hold more than it offers.
-        pods: Floats = spare[:, :1] * self._per_cpu
-        np.minimum(pods, spare[:, 1:] * self._per_memory, out=pods)
-        fits = pods >= 1
-        fits &= self._allowed.take(regions, axis=0)
-        usable *= fits
-        pods *= table[:, 1].take(self._needs, axis=1)
-        np.minimum(pods, usable, out=pods)
-        # In place, as this is where the time goes: usable + BALANCE * (pods - usable).
-        pods -= usable
-        pods *= BALANCE
-        pods += usable
-        return pods
+        """For nodes with these device states, in these regions. `spare` has CPU, then memory."""
+        usable, used = self._parts(states, spare, regions)
+        return (1 - BALANCE) * usable + BALANCE * used
 
     def of(self, states: Sequence[DeviceState], spare: Floats, regions: Ints) -> Floats:
-        return self.by_shape(states, spare, regions) @ self.weights
+        """`by_shape`, weighted and added up."""
+        usable, used = self._parts(states, spare, regions)
+        worth: Floats = usable.dot(self._usable_weights) + used.dot(self._used_weights)
+        return worth
+
+    def _parts(
+        self, states: Sequence[DeviceState], spare: Floats, regions: Ints
+    ) -> tuple[Floats, Floats]:
+        """The GPU that each shape could use on each node, and how much of it has CPU and memory."""
+        usable, taken = self._usable.of(states)
+        usable, spare = usable.take(self._needs, axis=1), spare[:, :, None] + 1e-6
+        pods: Floats = spare[0] * self._per_cpu
+        np.minimum(pods, spare[1] * self._per_memory, out=pods)
+        np.putmask(usable, pods < 1, 0)
+        if self._barred is not None:
+            np.putmask(usable, self._barred.take(regions, axis=0), 0)
+        pods *= taken.take(self._needs, axis=1)
+        return usable, np.minimum(pods, usable, out=pods)
 
     def weigh(self, counts: Floats, usable: Floats, free: float) -> None:
         """From how often each shape came, how much GPU it could use, and how much is free."""
         scarcity = (free + SCARCITY_DAMPING) / (usable + SCARCITY_DAMPING)
         self.weights = counts / max(counts.sum(), 1) * scarcity**SCARCITY_POWER
+        self._usable_weights = (1 - BALANCE) * self.weights
+        self._used_weights = BALANCE * self.weights

@@ -25,7 +25,8 @@ class Freshness:
     """Knows which rows have changed since their answers were stored.
 
     A plugin that takes one node at a time is asked only about the nodes in hand. An array form
-    costs nearly as much for one node as for many, so it catches up on the whole cluster at once.
+    costs nearly as much for one node as for many, so once a node in hand has changed, it catches up
+    on the whole cluster.
     """
 
     def __init__(self, cluster: Cluster, generations: Generations, *, per_node: bool) -> None:
@@ -39,6 +40,9 @@ class Freshness:
             rows = nodes.rows
             return rows.compress(self._by_row.take(rows) != column.take(rows))
         if self._latest == self._generations.latest:
+            return _NO_ROWS
+        in_hand = column.take(nodes.rows)
+        if in_hand.item(in_hand.argmax()) <= self._latest:
             return _NO_ROWS
         rows = (column > self._latest).nonzero()[0]
         return rows.compress(self._cluster.present.take(rows))

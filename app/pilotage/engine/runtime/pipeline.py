@@ -50,6 +50,7 @@ class Pipeline:
             (name, hook): Hook(profile.plugins[name], hook, adapted(plugin, hook))
             for name, plugin in self.plugins.items()
             for hook in hooks_of(type(plugin))
+            if getattr(plugin, hook) is not None
         }
         self.hooks = cache(self._hooks)
         filtering = [*profile.points["filter"], *profile.points["preFilter"]]
