@@ -1,6 +1,5 @@
 """Each way to say who we are, judged by whom the real API server takes us for."""
 
-import asyncio
 import base64
 import json
 import os
@@ -10,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from pilotage.cli.source import run
 from pilotage.framework import ApiError
 from pilotage.kube.client import Client
 from pilotage.kube.kubeconfig import find_connection, from_service_account
@@ -41,7 +41,7 @@ def names(connection, *changes):
             await client.close()
         return found
 
-    return asyncio.run(ask())
+    return run(ask())
 
 
 @pytest.fixture
@@ -123,10 +123,11 @@ def test_a_server_that_another_authority_signed_is_not_trusted(plane, tmp_path):
         names(find_connection(path, None))
 
 
-@pytest.mark.parametrize("secure", [False, True], ids=["http proxy", "https proxy"])
-def test_the_server_s_name_is_checked_through_a_proxy(plane, connect, secure):
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+def test_the_server_s_name_is_checked_through_a_proxy(plane, connect, scheme):
     port = int(plane.url.rpartition(":")[2])
-    with tunnel(port, plane.authority.issue("proxy") if secure else None) as url:
+    certificate = plane.authority.issue("proxy") if scheme == "https" else None
+    with tunnel(port, certificate, socks=scheme == "socks5") as url:
         proxied = replace(connect({"token": TOKEN}), proxy=url)
         elsewhere = replace(proxied, server=f"https://127.0.0.2:{port}", server_name="localhost")
         assert names(proxied) == names(elsewhere) == ["admin"]

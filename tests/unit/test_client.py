@@ -5,14 +5,14 @@ import gzip
 import re
 from contextlib import asynccontextmanager, suppress
 
-import httpx
 import pytest
+from yarl import URL
 
 from pilotage.framework import ApiError
 from pilotage.kube.actions import LiveApi
 from pilotage.kube.client import Client, Throttled
 from pilotage.kube.kubeconfig import Connection
-from pilotage.kube.proxied import proxy_in_environment
+from pilotage.kube.proxy import proxy_in_environment
 from pilotage.model import POD, BadInput
 from pilotage.testing import pod
 
@@ -83,7 +83,9 @@ FAILURES = {
     "cut short": ((reply()[:-3], CLOSE), 0, "no answer"),
     "no HTTP": ((b"SSH-2.0\r\n\r\n", CLOSE), 0, "no answer"),
     "never ends": ((reply()[:-3], HANG), 0, "it timed out"),
-    "half compressed": (reply(gzip.compress(BODY)[:-9], b"Content-Encoding: gzip"), 0, "unpack"),
+    "half compressed": (reply(gzip.compress(BODY)[:-15], b"Content-Encoding: gzip"), 502, "JSON"),
+    "not compressed": (reply(BODY, b"Content-Encoding: gzip"), 0, "no answer.*gzip"),
+    "a redirect": (reply(b"", b"Location: /b", status=b"302 Found"), 302, "HTTP 302"),
     "a login page": (reply(b"<html>"), 502, "did not answer with a JSON object"),
     "with causes": (
         reply(
@@ -138,7 +140,34 @@ async def test_a_stream_gives_what_has_come_and_then_reports_its_silence(talking
             await watch()
 
 
-@pytest.mark.parametrize("proxy", ["socks5://me:hunter2@127.0.0.1:1", "ftp://hunter2", "a:hunter2"])
+@pytest.mark.parametrize("server", ["http", "https"])
+@pytest.mark.parametrize("proxy", ["http", "https", "socks5"])
+async def test_a_proxy_that_refuses_is_reported_without_its_password(server, proxy):
+    async def refuse(reader, writer):
+        await reader.read(1)
+        writer.write(reply(b"", status=b"407 Proxy Authentication Required"))
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as listening:
+        address = f"127.0.0.1:{listening.sockets[0].getsockname()[1]}"
+        url = f"{proxy}://me:hunter2@{address}"
+        client = Client(Connection(f"{server}://{address}", proxy=url))
+        with pytest.raises(ApiError) as failure:
+            await client.call("GET", "/a")
+        await client.close()
+    assert "hunter2" not in str(failure.value)
+
+
+async def test_a_header_with_a_line_break_is_not_sent():
+    async with await asyncio.start_server(lambda *_: None, "127.0.0.1", 0) as listening:
+        url = f"http://127.0.0.1:{listening.sockets[0].getsockname()[1]}"
+        client = Client(Connection(url, headers=(("Impersonate-User", "a\r\nHost: b"),)))
+        with pytest.raises(ApiError, match="a header holds a line break"):
+            await client.call("GET", "/a")
+        await client.close()
+
+
+@pytest.mark.parametrize("proxy", ["socks4://me:hunter2@127.0.0.1:1", "ftp://hunter2", "a:hunter2"])
 def test_a_proxy_that_cannot_be_used_is_refused_without_its_password(proxy):
     with pytest.raises(BadInput, match="proxy-url or HTTPS_PROXY") as failure:
         Client(Connection("https://127.0.0.1", proxy=proxy))
@@ -151,4 +180,4 @@ def test_a_proxy_that_cannot_be_used_is_refused_without_its_password(proxy):
 def test_no_proxy_takes_address_ranges(monkeypatch, spared, used):
     monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
     monkeypatch.setenv("no_proxy", spared)
-    assert bool(proxy_in_environment(httpx.URL("https://127.77.0.1"))) == used
+    assert bool(proxy_in_environment(URL("https://127.77.0.1"))) == used

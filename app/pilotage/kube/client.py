@@ -1,26 +1,26 @@
 """HTTP calls to the API server. Every failure is an `ApiError`."""
 
 import asyncio
-import gzip
 import ipaddress
 import re
-import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import lru_cache
+from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
-import httpx
 import orjson
+from yarl import URL
 
 from pilotage import __version__
 from pilotage.framework import ApiError
 from pilotage.kube.credentials import Credentials
-from pilotage.kube.direct import Direct
 from pilotage.kube.kubeconfig import Connection
-from pilotage.kube.proxied import Proxied, parse_proxy, proxy_in_environment
-from pilotage.kube.transport import Head, Request, Silence, Transport
+from pilotage.kube.proxy import parse_proxy, proxy_in_environment
 from pilotage.model import BadInput, Json, Kind, Object
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
 
 CONNECTIONS = 24
 CALL_SECONDS = 15.0
@@ -66,23 +66,23 @@ class Client:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._credentials = Credentials(connection)
-        try:
-            self._server = httpx.URL(connection.server)
-        except httpx.InvalidURL as error:
-            raise BadInput(f"the server {connection.server!r} is not a URL: {error}") from None
-        self._prefix = self._server.raw_path.rstrip(b"/").decode()
-        self._local = is_loopback(self._server.host)
-        proxy = connection.proxy or ("" if self._local else proxy_in_environment(self._server))
-        self._proxy = parse_proxy(proxy, self._credentials.tls) if proxy else None
+        server = _parse_server(connection.server)
+        self._prefix = server.raw_path.rstrip("/")
+        self._local = is_loopback(server.host or "")
+        proxy = connection.proxy or ("" if self._local else proxy_in_environment(server))
+        # Commands that read only files are spared the time that importing aiohttp takes.
+        from pilotage.kube.transport import Transport  # noqa: PLC0415
+
+        self._transport = Transport(
+            server, parse_proxy(proxy) if proxy else None, self._credentials.tls
+        )
         self._headers = [
             ("Accept", "application/json"),
             ("User-Agent", f"pilotage/{__version__}"),
             *connection.headers,
         ]
-        # Each has the generation of the credentials that it was made with.
-        self._idle: asyncio.LifoQueue[tuple[int, Transport] | None] = asyncio.LifoQueue()
-        for _ in range(CONNECTIONS):
-            self._idle.put_nowait(None)
+        # The wait for a turn is no part of a call's time, as the API server's has not begun.
+        self._turns = asyncio.Semaphore(CONNECTIONS)
 
     async def call(
         self,
@@ -109,42 +109,32 @@ class Client:
     async def stream(
         self, path: str, params: Params, silence: float
     ) -> AsyncIterator[Callable[[], Awaitable[bytes]]]:
-        """A function that gives the next piece of the answer, on a connection of its own."""
-        request = await self._request("GET", path, params, None, silence)
-        transport = self._transport()
+        """A function that gives the next piece of the answer, or nothing at its end."""
         try:
-            if (head := await transport.send(request)).status != 200:
-                raise self._error(head, await _whole_body(transport, head))
-            yield transport.receive
-        except Silence:
+            async with await self._request("GET", path, params, None, silence) as response:
+                if response.status != 200:
+                    raise self._error(response.status, response.headers, await response.read())
+                yield response.content.readany
+        except TimeoutError:
             raise ApiError(0, f"the watch was silent for {silence:g} s") from None
         except OSError as error:
             raise self._no_answer(error) from None
-        finally:
-            await transport.close()
 
     async def close(self) -> None:
-        while not self._idle.empty():
-            if slot := self._idle.get_nowait():
-                await slot[1].close()
+        await self._transport.close()
 
     async def _call(
         self, method: str, path: str, params: Params | None, body: Json | None, seconds: float
     ) -> Json:
-        slot = await self._idle.get()
         try:
-            request = await self._request(method, path, params, body, None)
-            if slot is None or slot[0] != self._credentials.generation:
-                if slot:
-                    await slot[1].close()
-                slot = self._credentials.generation, self._transport()
-            head, content = await _exchange(slot[1], request, seconds)
+            async with self._turns:
+                request = await self._request(method, path, params, body, None)
+                async with asyncio.timeout(seconds), request as response:
+                    content = await response.read()
         except OSError as error:
             raise self._no_answer(error) from None
-        finally:
-            self._idle.put_nowait(slot)
-        if head.status >= 300:
-            raise self._error(head, content)
+        if response.status >= 300:
+            raise self._error(response.status, response.headers, content)
         if (decoded := _decoded(content)) is None:
             raise ApiError(502, f"{self.connection.server} did not answer with a JSON object")
         return decoded
@@ -156,7 +146,8 @@ class Client:
         params: Params | None,
         body: Json | None,
         silence: float | None,
-    ) -> Request:
+    ) -> AbstractAsyncContextManager["ClientResponse"]:
+        """With fresh credentials. It is sent on entering."""
         # A watch is read in pieces, and on loopback compressing costs more than it saves.
         encoding = "identity" if silence or self._local else "gzip"
         headers = [*self._headers, ("Accept-Encoding", encoding)]
@@ -165,14 +156,9 @@ class Client:
         if body is not None:
             kind = "merge-patch+json" if method == "PATCH" else "json"
             headers.append(("Content-Type", f"application/{kind}"))
-        target = self._prefix + _target(path, params)
-        return Request(
-            method, target, headers, b"" if body is None else orjson.dumps(body), silence
-        )
-
-    def _transport(self) -> Transport:
-        peer = self._server, self._credentials.tls, self.connection.server_name
-        return Proxied(*peer, self._proxy) if self._proxy else Direct(*peer)
+        target, tls = self._prefix + _target(path, params), self._credentials.tls
+        content = None if body is None else orjson.dumps(body)
+        return self._transport.request(method, target, headers, content, tls, silence)
 
     def _no_answer(self, error: OSError) -> ApiError:
         cause = "it timed out" if isinstance(error, TimeoutError) else str(error)
@@ -180,15 +166,24 @@ class Client:
             0, f"no answer from {self.connection.server}: {cause or type(error).__name__}"
         )
 
-    def _error(self, head: Head, content: bytes) -> ApiError:
-        status, retry_after = head.status, head.headers.get(b"retry-after", b"")
+    def _error(self, status: int, headers: Mapping[str, str], content: bytes) -> ApiError:
+        retry_after = headers.get("Retry-After", "")
         said = _reason(_decoded(content) or {})
         message = f"{said or content[:200].decode(errors='replace').strip()} (HTTP {status})"
         if status == 401:
             self._credentials.refused()
-        if status == 429 and retry_after.isdigit():
+        if status == 429 and retry_after.isdecimal():
             return Throttled(message, min(max(float(retry_after), 0.1), LONGEST_RETRY_AFTER))
         return ApiError(status, message)
+
+
+def _parse_server(text: str) -> URL:
+    try:
+        if not (url := URL(text)).host or url.scheme not in ("http", "https"):
+            raise ValueError("it needs https:// or http://, and a host")
+    except ValueError as error:
+        raise BadInput(f"the server {text!r} is not a URL: {error}") from None
+    return url
 
 
 def _reason(status: Json) -> str:
@@ -213,27 +208,6 @@ def _target(path: str, params: Params | None) -> str:
 @lru_cache(maxsize=8)
 def _query(*params: tuple[str, str]) -> str:
     return urlencode(params)
-
-
-async def _exchange(transport: Transport, request: Request, seconds: float) -> tuple[Head, bytes]:
-    try:
-        async with asyncio.timeout(seconds):
-            head = await transport.send(request)
-            return head, await _whole_body(transport, head)
-    except BaseException:
-        await transport.close()
-        raise
-
-
-async def _whole_body(transport: Transport, head: Head) -> bytes:
-    pieces = []
-    while piece := await transport.receive():
-        pieces.append(piece)
-    body = b"".join(pieces)
-    try:
-        return gzip.decompress(body) if head.headers.get(b"content-encoding") == b"gzip" else body
-    except (EOFError, zlib.error) as error:
-        raise ConnectionError(f"the answer cannot be unpacked: {error}") from None
 
 
 def _decoded(content: bytes) -> Json | None:

@@ -8,6 +8,7 @@ import ssl
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import orjson
@@ -21,10 +22,9 @@ EXPIRY_MARGIN_SECONDS = 10.0
 
 
 class Credentials:
-    """`generation` grows when the certificate changes, and open connections should be replaced."""
+    """`tls` is replaced when the certificate changes, so that open connections are too."""
 
     def __init__(self, connection: Connection) -> None:
-        self.generation = 0
         self._connection = connection
         self._token = connection.token
         self._certificate: bytes | None = None
@@ -32,13 +32,8 @@ class Credentials:
         self._running = asyncio.Lock()
         try:
             authority = connection.authority
-            self.tls = ssl.create_default_context(
-                cadata=_read(authority).decode() if authority else None
-            )
-            if connection.insecure:
-                self.tls.check_hostname, self.tls.verify_mode = False, ssl.CERT_NONE
-            # Python 3.13 demands extensions that many clusters' own authorities lack.
-            self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            self._authority = _read(authority).decode() if authority else None
+            self.tls = self._context()
             self._load_configured_certificate()
             if connection.token_file:
                 self._token = connection.token_file.read_text().strip()
@@ -68,6 +63,18 @@ class Credentials:
         except OSError as error:
             raise ApiError(401, f"the client certificate cannot be read: {error}") from None
 
+    def _context(self) -> ssl.SSLContext:
+        tls = ssl.create_default_context(cadata=self._authority)
+        if self._connection.insecure:
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        # Python 3.13 demands extensions that many clusters' own authorities lack.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if name := self._connection.server_name:
+            # Set here, because a tunnel through a proxy asks for the server by its host.
+            wrap = partial(tls.wrap_bio, server_hostname=name)
+            vars(tls)["wrap_bio"] = lambda incoming, outgoing, **_: wrap(incoming, outgoing)
+        return tls
+
     def _load_configured_certificate(self) -> None:
         certificate, key = self._connection.certificate, self._connection.key
         if certificate:
@@ -75,13 +82,13 @@ class Credentials:
 
     def _use_certificate(self, pem: bytes) -> None:
         if pem != self._certificate:
+            tls = self._context()
             # `ssl` loads a key from a file only. This one is private, and gone at once.
             with tempfile.NamedTemporaryFile() as file:
                 file.write(pem)
                 file.flush()
-                self.tls.load_cert_chain(file.name, password="")
-            self._certificate = pem
-            self.generation += 1
+                tls.load_cert_chain(file.name, password="")
+            self._certificate, self.tls = pem, tls
 
     async def _run(self, plugin: Exec) -> None:
         try:

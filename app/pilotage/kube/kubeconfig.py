@@ -1,4 +1,9 @@
-"""Where the API server is and who we are, from kubeconfig files or the pod's service account."""
+"""Where the API server is and who we are, from kubeconfig files or the pod's service account.
+
+The loaders of lightkube and kubernetes_asyncio cannot open a file that PowerShell saved as UTF-16,
+and drop `as`, so they would act as another user. lightkube also drops `proxy-url` and
+`tls-server-name`, and does not merge files.
+"""
 
 import base64
 import binascii
