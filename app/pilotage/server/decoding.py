@@ -1,5 +1,6 @@
 """From a request's bytes to the engine's arguments."""
 
+from json import detect_encoding
 from typing import TypeVar
 
 import orjson
@@ -72,11 +73,8 @@ def parse(model: type[M], body: bytes) -> M:
 
 def _json(body: bytes) -> object:
     try:
-        try:
-            return orjson.loads(body)
-        except orjson.JSONDecodeError:
-            # A file from Windows has a byte-order mark, or is UTF-16.
-            return orjson.loads(decode(body))
+        # UTF-8 stays bytes, since as text a large body could take four times the memory.
+        return orjson.loads(body if detect_encoding(body) == "utf-8" else decode(body))
     except (orjson.JSONDecodeError, BadInput) as error:
         hint = (
             " (with curl, write -d @FILE)" if body.rstrip().endswith(b".json") or not body else ""

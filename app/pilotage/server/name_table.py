@@ -3,6 +3,9 @@
 Making 5,000 strings and looking each one up costs more than judging the nodes. Here each name is
 a fixed number of 64-bit words, so that all are hashed, found and compared in a few array steps.
 Anything out of the ordinary, such as an unknown node, is left to the usual parser.
+
+With orjson alone, a pod's /filter and /prioritize with 5,000 names take 1.9 ms more (4.2 against
+2.3), and each misses the benchmark's limit of twice the idle handler. With 500 names it is 0.4 ms.
 """
 
 import re

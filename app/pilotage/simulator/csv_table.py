@@ -126,7 +126,9 @@ def _text(path: Path) -> str:
     try:
         return decode(data)
     except BadInput:
-        return data.decode("cp1252", "replace")  # What Excel's plain "CSV" writes on Windows.
+        # What Excel's plain "CSV" writes on Windows. charset-normalizer takes short ones for
+        # cp1250, and reads "señor" as "seńor".
+        return data.decode("cp1252", "replace")
 
 
 def _header(path: Path, line: int, cells: list[str], required: Collection[str]) -> dict[str, int]:
