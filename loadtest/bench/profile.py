@@ -49,7 +49,9 @@ def shares(runs: list[list[Stack]]) -> Iterator[Figure]:
     counts = [Counter(map(work_of, stacks)) for stacks in runs]
     for work, samples in sum(counts, Counter()).most_common():
         percents = [100 * each[work] / each.total() for each in counts]
-        yield Figure(f"Share of Pilotage's time: {work}", percents, "%", behind=f"{samples} samples")
+        yield Figure(
+            f"Share of Pilotage's time: {work}", percents, "%", behind=f"{samples} samples"
+        )
 
 
 def work_of(stack: Stack) -> str:

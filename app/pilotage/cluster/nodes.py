@@ -37,7 +37,9 @@ class Nodes:
 
     def where(self, mask: Mask) -> "Nodes":
         return (
-            self if np.count_nonzero(mask) == len(mask) else Nodes(self._columns, self.rows.compress(mask))
+            self
+            if np.count_nonzero(mask) == len(mask)
+            else Nodes(self._columns, self.rows.compress(mask))
         )
 
     def at(self, positions: Ints) -> "Nodes":

@@ -207,7 +207,9 @@ class Packer:
             strict=True,
         )
         self._codes = np.zeros_like(fleet.codes)
-        self._codes[nodes.rows] = [code_of.setdefault(each, len(code_of)) if each[0].gpus else 0 for each in states]
+        self._codes[nodes.rows] = [
+            code_of.setdefault(each, len(code_of)) if each[0].gpus else 0 for each in states
+        ]
         self._device_states = [state[0] for state in code_of]
         fleet.moved.clear()
         facts = np.zeros((len(code_of) + 4 * REWEIGH_EVERY, 3))

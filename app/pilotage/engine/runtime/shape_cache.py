@@ -26,9 +26,6 @@ class ShapeCache(Generic[T]):
         self._calls: dict[int, int] = {}
         self._rows = 0
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     def clear(self) -> None:
         """Any thread may call this, so it leaves alone what a running decision holds."""
         self._entries = OrderedDict()
