@@ -44,16 +44,18 @@ class NodeResourcesFit(Plugin):
             for word, name in _STRATEGIES.items()
         }
 
-    def pre_filter(self, pod: Pod) -> Reject | None:
+    def pre_filter(self, pod: Pod) -> list[tuple[str, int]] | Reject:
         if _strategy(pod) in self._scorers:
-            return None
+            return self._checked(pod)
         text = f"annotation {STRATEGY} must be pack or spread, not {_strategy(pod)[:63]!r}"
         return Reject(text, unresolvable=True)
 
-    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
+    def filter_nodes(
+        self, _pod: Pod, nodes: Nodes, checked: list[tuple[str, int]]
+    ) -> Iterator[Rejection]:
         if np.count_nonzero(full := nodes.free("pods") < 1):
             yield Rejection(full, "Too many pods", detail=_pod_limit)
-        for resource, amount in self._checked(pod):
+        for resource, amount in checked:
             if np.count_nonzero(short := nodes.free(resource) < amount):
                 text, detail = f"Insufficient {resource}", partial(_shortfall, resource, amount)
                 too_small = nodes.allocatable(resource) < amount

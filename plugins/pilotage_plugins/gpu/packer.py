@@ -1,6 +1,6 @@
 """What a placement costs: the worth that a node loses by it. Equal nodes are judged once."""
 
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
@@ -198,16 +198,16 @@ class Packer:
         """Afresh, which forgets the states that no node is in. 0 stands for having no GPUs."""
         fleet = self._fleet
         code_of = self._code_of = {(fleet.device_states[0], 0, 0, 0): 0}
-        nodes = self._cluster.all_nodes()
+        nodes, present = self._cluster.all_nodes(), self._cluster.present
         states = zip(
             map(fleet.device_states.__getitem__, nodes.pick(fleet.codes).tolist()),
             nodes.free("cpu").tolist(),
             nodes.free("memory").tolist(),
-            map(self._regions.__getitem__, nodes.rows.tolist()),
+            compress(self._regions, present.tolist()),
             strict=True,
         )
         self._codes = np.zeros_like(fleet.codes)
-        self._codes[nodes.rows] = [
+        self._codes[present] = [
             code_of.setdefault(each, len(code_of)) if each[0].gpus else 0 for each in states
         ]
         self._device_states = [state[0] for state in code_of]

@@ -41,9 +41,10 @@ class Freshness:
             return rows.compress(self._by_row.take(rows) != column.take(rows))
         if self._latest == self._generations.latest:
             return _NO_ROWS
-        in_hand = column.take(nodes.rows)
-        if in_hand.item(in_hand.argmax()) <= self._latest:
-            return _NO_ROWS
+        if 2 * len(nodes.rows) < len(column):  # A small sample often holds none that changed.
+            in_hand = column.take(nodes.rows)
+            if in_hand.item(in_hand.argmax()) <= self._latest:
+                return _NO_ROWS
         rows = (column > self._latest).nonzero()[0]
         return rows.compress(self._cluster.present.take(rows))
 
