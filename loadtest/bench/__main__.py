@@ -11,6 +11,7 @@ from loadtest.bench import (
     dashboard,
     decisions,
     large_cluster,
+    profile,
     questions,
     throughput,
 )
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "bystander": bystander,
     "questions": questions,
     "commands": commands,
+    "profile": profile,
 }
 
 
