@@ -89,7 +89,7 @@ class FairShare(Plugin):
         asked = self._usage.asked_by(unit.pods) if queues else {}
         preemptible, refusal = all(map(is_preemptible, unit.pods)), None
         for queue in queues:
-            found = _refusal(queue, asked, preemptible)
+            found = _refusal(queue, asked, preemptible, reclaiming=self.args.reclaim != "Never")
             if found and not found.unresolvable and unit.pods[0].spec.may_preempt:
                 lower = (n for p, n in queue.held.priorities.items() if p < unit.priority)
                 found = None if any(lower) else found
@@ -105,9 +105,8 @@ class FairShare(Plugin):
         shares = self._shares() if self.args.reclaim == "FairShare" else None
         for queue in sorted(queues, key=partial(self._key, asked=asked)):
             claim = Reclaim(self._usage, queue, asked, unit.priority, shares)
-            if claim.has_a_claim and not _refusal(
-                queue, asked, all(map(is_preemptible, unit.pods))
-            ):
+            preemptible = all(map(is_preemptible, unit.pods))
+            if claim.has_a_claim and not _refusal(queue, asked, preemptible, reclaiming=True):
                 owed = "guarantee" if claim.guaranteed else "fair share"
                 runtime = self.args.min_runtime_seconds
                 return Evict(
@@ -225,13 +224,21 @@ def _served(held: float, share: float) -> float:
     return held / share if share else math.inf if held else 0
 
 
-def _refusal(leaf: Queue, asked: Amounts, preemptible: bool) -> Reject | None:
-    """Why the queue may not hold that much more."""
+def _refusal(
+    leaf: Queue, asked: Amounts, preemptible: bool, *, reclaiming: bool = False
+) -> Reject | None:
+    """Why the queue may not hold that much more.
+
+    A parent's limit is no obstacle to `reclaiming` a guarantee from the parent's other children.
+    """
+    within = False
     for queue in leaf.path:
         for resource, most in queue.limit.items():
-            if (more := asked.get(resource)) and queue.held.total[resource] + more > most:
+            held = 0 if within else queue.held.total[resource]
+            if (more := asked.get(resource)) and held + more > most:
                 text = f"queue {queue.name} would exceed its limit of {resource}"
-                return _reject(text, resource, more, queue.held.total[resource], most)
+                return _reject(text, resource, more, held, most)
+        within |= reclaiming and is_guaranteed(queue, asked)
     guaranteed = () if preemptible else sorted(leaf.pool.guaranteed.intersection(asked))
     # The nearest queue that has a guarantee counts, and so do all above it that have one.
     owners = [q for q in leaf.path if any(map(q.guarantee.get, guaranteed))] or [leaf]

@@ -79,11 +79,13 @@ class Contents:
         if any(kind.name == "Deployment" for kind in kinds):  # The policy counts replicas.
             owned = (*cluster.pods.values(), *cluster.objects(REPLICA_SET).values())
             referred.update(each.owner.kind for each in owned if each.owner)
-        # A cluster that has Deployments or Jobs shows it by the objects that they own.
+        # A cluster that has Deployments or Jobs shows it by the objects that they own. Most
+        # clusters have none of an optional kind.
         return [
             kind
             for kind in absent
-            if kind.name in referred or not (self.holds(kind) or kind.name in ("Deployment", "Job"))
+            if kind.name in referred
+            or not (self.holds(kind) or kind.optional or kind.name in ("Deployment", "Job"))
         ]
 
     def _read_record(self, raw: Json) -> None:

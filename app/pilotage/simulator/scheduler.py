@@ -65,6 +65,22 @@ class Scheduler:
         if entry := self.queue.unschedulable.get(pod.uid):
             self._retry(entry)
 
+    def hurry_planned(self) -> bool:
+        """Spare the queued pods that have their turn a back-off, and say if there were any."""
+        status, now = self._engine.status, self._engine.now()
+        planned = [
+            each
+            for each in self.queue.unschedulable.values()
+            if (place := status.place_of(each.pod)) and place.state != "held"
+            if status.is_queued(each.pod)
+            and not status.waits_for(each.pod)
+            and each.judged != self._changes
+        ]
+        for each in planned:
+            each.ready = now
+        self.queue.wake(planned, now)
+        return bool(planned)
+
     def retry_outdated(self) -> bool:
         """Wake the pods that were rejected before the last change, and say if there were any."""
         outdated = [
@@ -109,7 +125,9 @@ class Scheduler:
 
     def _may_take_freed_room(self, entry: Entry) -> bool:
         status = self._engine.status
-        return not status.is_queued(entry.pod) or status.outranks_any(entry.pod)
+        if not status.is_queued(entry.pod):
+            return True
+        return not status.place_of(entry.pod) and status.outranks_any(entry.pod)
 
     def _known_rejection(self, pod: Pod) -> str:
         """A long queue is mostly replicas, and one of them may just have been given its answer."""

@@ -105,6 +105,8 @@ class Simulation:
             for pod in self.engine.status.awaited_pods:
                 self.remove(pod)
             await self.scheduler.work()
+            if self.scheduler.hurry_planned():
+                await self.scheduler.work()
             if not self.engine.loop.queue_is_due:
                 break
 

@@ -138,10 +138,9 @@ class VictimCost:
         return [member for gang in self._hits_of(victims) for member in gang.members]
 
     def grouped(self, victims: Sequence[Pod]) -> list[list[Pod]]:
-        """Each gang that these would break, with its other members first, and the rest singly."""
-        uids, hits = {pod.uid for pod in victims}, self._hits_of(victims)
-        broken = [gang for gang, count in hits.items() if count > gang.spare]
-        groups = [sorted(gang.members, key=lambda each: each.uid in uids) for gang in broken]
+        """Each gang that these would break, whole, and the others singly. The smallest is first."""
+        hits = self._hits_of(victims)
+        groups = [gang.members for gang, count in hits.items() if count > gang.spare]
         whole = {pod.uid for group in groups for pod in group}
         groups += ([pod] for pod in victims if pod.uid not in whole)
         return sorted(filter(None, groups), key=lambda group: sum(map(self._share, group)))

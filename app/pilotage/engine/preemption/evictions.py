@@ -152,9 +152,13 @@ class PodRoom:
         if not (plan and await self._evictions.confirm(plan, pod)):
             self.given_up = True
             return False
-        # Laying a gang out again before each of its victims would take too long.
-        check, self._confirmed = not (plan.gang and self._confirmed), True
-        return not (check and self._evictions.is_needless(plan, pod, self._among()))
+        first, self._confirmed = not self._confirmed, True
+        return self.is_still_wanted(plan, first=first)
+
+    def is_still_wanted(self, plan: Plan, *, first: bool) -> bool:
+        """Laying a gang out again before each of its victims would take too long."""
+        check = first or not plan.gang
+        return not (check and self._evictions.is_needless(plan, self._member.pod, self._among()))
 
     def evicted(self, victim: Pod) -> None:
         self._evictions.note_evicted(victim, pod=self._member.pod.key)

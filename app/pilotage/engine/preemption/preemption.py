@@ -91,9 +91,7 @@ class Preemption:
     def propose_by(self, pod: Pod, hook: Hook, given: Evict) -> Proposal | None:
         """As `propose`, by a plugin's rule. The victims are in the order in which to evict them."""
         rule, cost = self._plugin_rule(pod, hook, given)
-        if (found := self._search(pod, None, rule, cost, evicting=True)) is None:
-            return None
-        return found._replace(victims=[each for g in cost.grouped(found.victims) for each in g])
+        return self._search(pod, None, rule, cost, evicting=True)
 
     def still_allows(self, plan: Plan, hook: Hook, given: Evict) -> bool:
         """Call it in a trial."""
@@ -175,7 +173,10 @@ class Preemption:
         own, serves = self._gangs.members_with(pod), self._profiles.serves
 
         def barred(victim: Pod) -> bool:
-            return victim.uid in own or not serves(victim) or self.leaving.is_refused(victim)
+            # Room that is still being cleared would be lost with the plan that clears it.
+            clearing = (plan := self.plan_of(victim)) is not None and bool(plan.leaving)
+            foreign = victim.uid in own or not serves(victim)
+            return clearing or foreign or self.leaving.is_refused(victim)
 
         cost = self.cost_for(pod)
         rule = PluginRule(hook, given, cost, barred)

@@ -17,6 +17,9 @@ from pilotage.model import Pod
 
 
 class Rule(Protocol):
+    # A gang that loses more than its spare members is evicted whole.
+    takes_whole_gangs: bool
+
     def promising(self, pod: Pod, nodes: Nodes) -> Nodes:
         """The nodes that have pods which may go, those likely to be cheapest first."""
 
@@ -36,6 +39,8 @@ class LowerPriority:
 
     A pod never takes a member of its own gang, nor one that is `barred`.
     """
+
+    takes_whole_gangs = False
 
     def __init__(
         self,
@@ -85,6 +90,8 @@ class PluginRule:
     Only pods that Pilotage schedules go, and a gang that is broken goes whole. If one of the
     plugin's functions fails, nobody may.
     """
+
+    takes_whole_gangs = True
 
     def __init__(
         self, hook: Hook, rule: Evict, cost: VictimCost, barred: Callable[[Pod], bool]

@@ -155,11 +155,27 @@ class Search:
         self.cost.reset()
         if reprieve:
             victims = self._put_back(self.cost.costliest_first(victims), all_fit)
+        if self.rule.takes_whole_gangs:
+            victims = self._with_whole_gangs(victims, all_fit)
         awaited = self._put_back(self._leaving, all_fit)
         taker = max(placed, key=lambda each: each.priority)
         if not (victims or awaited) or not self.allows(taker, victims):
             return None
         return Proposal(self.cost.extra(victims), placed, victims, awaited)
+
+    def _with_whole_gangs(
+        self, victims: list[Pod], fits: Callable[[Sequence[Pod]], bool]
+    ) -> list[Pod]:
+        """Add the rest of each gang that they break, and spare those that this makes needless."""
+        groups, going = self.cost.grouped(victims), list[Pod]()
+        self._lift([each for group in groups for each in group])
+        for group in reversed(groups):
+            for each in group:
+                self._cluster.place(each)
+            if not fits(group):
+                self._lift(group)
+                going[:0] = group
+        return going
 
     def _clear(self, pod: Pod, node: NodeInfo, given: Sequence[Pod]) -> list[list[Pod]]:
         """Lift everything on the node that may go, and put back each that the pod can live with."""

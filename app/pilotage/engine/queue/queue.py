@@ -115,6 +115,8 @@ class Queue:
         if not settled:
             return NOT_ITS_TURN
         if (refusal := self._admission.refusal(entry)) or not entry.together:
+            if self._walk and not refusal:
+                self._walk.keys_are_old = True
             return refusal
         refusal = self._admission.start(entry, member)
         self._note_started(entry.unit, refusal)
@@ -236,7 +238,7 @@ class Queue:
             self._in_flight.append((self._clock.now(), plan))
         self.file_all()
         if self._walk:
-            self._walk.read_keys_again()
+            self._walk.keys_are_old = True
 
     def _settle_ahead_of(self, entry: Entry) -> bool:
         """Whether nobody ahead is known to be still in line for the room that the unit could take.

@@ -1,5 +1,6 @@
 """Evicting for a queued unit, by the rule that a plugin's `make_room` has given."""
 
+from collections.abc import Callable
 from functools import partial
 
 from pilotage.cluster import Cluster
@@ -76,16 +77,16 @@ class Reclaiming:
 
 
 class _ReclaimedRoom(PodRoom):
-    """The rule is asked again before the first eviction. After that, stopping would waste it."""
+    """Before the first eviction, the plan must still be needed and allowed.
 
-    def __init__(self, evictions: Evictions, member: Member, holds: "partial[bool]") -> None:
+    After that only the plan itself is checked, since stopping would leave gangs in pieces.
+    """
+
+    def __init__(self, evictions: Evictions, member: Member, holds: Callable[[], bool]) -> None:
         super().__init__(evictions, member, lambda: None)
-        self._holds: partial[bool] | None = holds
+        self._holds = holds
 
-    async def confirm(self) -> bool:
-        holds, self._holds = self._holds, None
-        if not await super().confirm():
-            return False
-        if holds and not holds():
+    def is_still_wanted(self, plan: Plan, *, first: bool) -> bool:
+        if first and super().is_still_wanted(plan, first=first) and not self._holds():
             self.cancel()
-        return self.current is not None
+        return not plan.ended

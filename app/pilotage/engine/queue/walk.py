@@ -32,6 +32,8 @@ class Walk:
         # The lanes for which no victims were found.
         self.searched: set[Lane | None] = set()
         self.refused_at: int | None = None
+        # A unit has been admitted since the keys were read.
+        self.keys_are_old = False
         self.work = self.looks = self.failed_searches = 0
         self._order, self._number = order, next(_numbers)
         self._heaps: dict[tuple[str, ...], list[_Cursor]] = {}
@@ -43,6 +45,8 @@ class Walk:
         return entry.visited == self._number
 
     def peek(self) -> Entry | None:
+        if self.keys_are_old:
+            self._read_keys_again()
         while heap := self._first():
             if self._is_due(heap[0].entry):
                 return heap[0].entry
@@ -58,7 +62,8 @@ class Walk:
     def go_on(self, rest: Iterator[Entry]) -> None:
         self._push(rest)
 
-    def read_keys_again(self) -> None:
+    def _read_keys_again(self) -> None:
+        self.keys_are_old = False
         for heap in self._heaps.values() if self._order.has_keys else ():
             for cursor in heap:
                 cursor.key = self._order.key(cursor.entry)
