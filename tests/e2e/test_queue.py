@@ -2,15 +2,19 @@
 
 import itertools
 import json
+import os
+import re
+import subprocess
 import threading
 from datetime import UTC, datetime
 
 import pytest
 
 from pilotage.testing import node, pod
+from tests.support.binaries import ROOT, kubernetes
 from tests.support.chart import account
 from tests.support.objects import ENDS, GATED, gang, manifest
-from tests.support.processes import wait_for
+from tests.support.processes import isolated_env, wait_for
 from tests.support.serving import pilotage, policy
 
 AT_ONCE = {"Backfill": {"reserveAfterSeconds": 0}}
@@ -149,6 +153,16 @@ def test_another_controller_s_gate_is_left_alone(plane, stack, mode):
     assert gates_of(plane) == {"held": ["example.com/hold", "pilotage/queue"]}
     plane.patch(held, {"spec": GATED})
     plane.wait_bound(2)
+
+
+def test_the_documented_line_frees_gated_pods_and_touches_no_other_gate(plane, tmp_path):
+    both = [{"name": "example.com/hold"}, {"name": "pilotage/queue"}]
+    plane.create(pod("both", schedulingGates=both), pod("ours", **GATED), pod("plain"))
+    (line,) = re.findall("^kubectl .*", (ROOT / "docs" / "queues.md").read_text(), re.MULTILINE)
+    path = f"{kubernetes('kubectl').parent}{os.pathsep}{os.environ['PATH']}"
+    env = isolated_env(tmp_path, PATH=path, KUBECONFIG=str(plane.kubeconfig), no_proxy="*")
+    subprocess.run(["bash", "-eo", "pipefail", "-c", line], env=env, check=True)
+    assert gates_of(plane) == {"both": ["example.com/hold"]}
 
 
 def test_shadow_mode_removes_our_gate_at_once(plane, stack):

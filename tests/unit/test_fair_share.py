@@ -1,14 +1,17 @@
 """Guarantees, limits, lending and taking back."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from pilotage.engine.engine import Victims
 from pilotage.framework.policy import parse_policy
 from pilotage.model import POD, BadInput
-from pilotage.testing import cluster, node, pod
+from pilotage.testing import TestCluster, cluster, node, pod
+from tests.support.binaries import ROOT
 from tests.support.gpus import hami_node, share
 from tests.support.objects import GATED, budget, gang, made_by, manifest, running
 from tests.support.rig import Rig
@@ -62,6 +65,20 @@ def test_the_surplus_goes_by_weight_from_the_root_down():
     assert held(world) == {"a": 4, "b": 8, "c": 4}
     research = reports(world)["research"]
     assert (research.held, research.share, research.demand) == ({GPU: 12}, {GPU: 12}, {GPU: 32})
+
+
+def test_the_worked_example_of_the_docs():
+    page = (ROOT / "docs" / "queues.md").read_text()
+    world = TestCluster(yaml.safe_load(re.search("```yaml\n(.*?)```", page, re.DOTALL)[1]))
+    world.add(*(node(f"n{i}", gpu=8) for i in range(8)))
+    rows = re.findall(r"^\| [\w ]+ \| (\d+) \| (\d*) ?\| (\d*) ?\|", page, re.MULTILINE)[:4]
+    seen = []
+    for name in ("vision", "shop", "speech", None):
+        for each in () if name else [n for n in names(world) if n.startswith("vision")][:16]:
+            world.delete(pod(each, namespace="vision"))
+        world.schedule(*pods_of(name, 90, **GATED) if name else ())
+        seen.append(tuple(str(held(world).get(team, "")) for team in ("vision", "speech", "shop")))
+    assert seen == rows
 
 
 def test_a_limit_holds_for_a_queue_for_its_parent_and_for_a_whole_gang():

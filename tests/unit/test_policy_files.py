@@ -152,7 +152,7 @@ def test_pilotage_and_the_schema_both_refuse(raw, words, schema):
     ("raw", "words"),
     [
         (policy(enabled=["LoadAwear"]), "no plugin 'LoadAwear'. Did you mean 'LoadAware'?"),
-        (policy(enabled=["CapacityScheduling"]), "'CapacityScheduling'. Pilotage's PoolQuota"),
+        (policy(enabled=["CapacityScheduling"]), "'CapacityScheduling'. Pilotage's FairShare"),
         (policy(enabled=["PreemptionToleration"]), "Pilotage's PreemptionGuard"),
         (policy(args={"LoadAwareScheduling": {}}), "Pilotage's LoadAware"),
         (policy(enabled=["NodeResourceTopologyMatch"]), "has no counterpart"),
