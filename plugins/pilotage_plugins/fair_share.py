@@ -103,7 +103,9 @@ class FairShare(Plugin):
             return None
         asked = self._usage.asked_by(unit.pods)
         shares = self._shares() if self.args.reclaim == "FairShare" else None
-        for queue in sorted(queues, key=partial(self._key, asked=asked)):
+        if len(queues) > 1:
+            queues = sorted(queues, key=partial(self._key, asked=asked))
+        for queue in queues:
             claim = Reclaim(self._usage, queue, asked, unit.priority, shares)
             preemptible = all(map(is_preemptible, unit.pods))
             if claim.has_a_claim and not _refusal(queue, asked, preemptible, reclaiming=True):

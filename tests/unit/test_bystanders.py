@@ -11,7 +11,7 @@ pytestmark = pytest.mark.anyio
 
 
 def with_a_plan(members):
-    rig = Rig(*(node(f"n{i}", cpu=16) for i in range(40)), *gang("job", members, cpu=1))
+    rig = Rig(*(node(f"n{i}", cpu=1) for i in range(640)), *gang("job", members, cpu=1))
     rig.filter("job-0")
     assert len(rig.claims) == members
     return rig
@@ -30,7 +30,7 @@ def test_a_large_plan_costs_a_pod_of_higher_priority_no_more_than_a_small_one(ve
 
 async def test_it_still_takes_the_plan_s_room_if_there_is_no_other():
     rig = with_a_plan(640)
-    rig.add(pod("urgent", cpu=2, priority=9))
+    rig.add(pod("urgent", cpu=1, priority=9))
     assert list(await rig.schedule("urgent")) == ["urgent"]
     assert rig.claims == {}
 

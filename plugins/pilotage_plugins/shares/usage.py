@@ -38,6 +38,8 @@ class Usage:
         # The pods that could not be told later as they were counted, by UID.
         self._remembered: dict[str, _Counted] = {}
         self._tree, self._version = catalogue.tree(), catalogue.version
+        # What one pending pod of each kind adds to which queues.
+        self._kinds: tuple[object, dict[Hashable, list[tuple[Queue, str, int]]]] = None, {}
         self._usable: tuple[int, dict[Hashable, list[Queue]]] = -1, {}
 
     @property
@@ -101,14 +103,21 @@ class Usage:
     def waiting(self) -> dict[Queue, Counter[str]]:
         """What the pending pods of each leaf ask for."""
         asked: dict[Queue, Counter[str]] = {}
+        version = self.tree, self._cluster.nodes_version
+        known, self._kinds = self._kinds[1] if self._kinds[0] == version else {}, (version, {})
         for kind, pods in self._cluster.pods.grouped(_kind_of_pending).items():
-            example = next(iter(pods.values()))
-            if kind and (queues := self.queues_for(example)):
+            if kind is None:
+                continue
+            if (parts := known.get(kind)) is None:
+                example = next(iter(pods.values()))
                 amounts = self._measure.of(example)
-                for queue in queues:
-                    total = asked.setdefault(queue, Counter())
-                    for resource in queue.pool.shared:
-                        total[resource] += amounts.get(resource, 0) * len(pods)
+                queues = self.queues_for(example)
+                parts = [(q, r, amounts[r]) for q in queues for r in q.pool.shared if r in amounts]
+            self._kinds[1][kind] = parts
+            for queue, resource, amount in parts:
+                if (total := asked.get(queue)) is None:
+                    total = asked[queue] = Counter()
+                total[resource] += amount * len(pods)
         return asked
 
     def asked_by(self, pods: Sequence[Pod]) -> Amounts:

@@ -50,6 +50,9 @@ class Lanes:
     def __iter__(self) -> Iterator[Lane]:
         return iter(list(self._lanes.values()))
 
+    def __len__(self) -> int:
+        return len(self._lanes)
+
     def remove(self, unit: Unit) -> None:
         self.blocked.pop(unit, None)
         if unit.members:
@@ -83,7 +86,7 @@ class Lanes:
             if (lane := self._lanes.get(key)) is None:
                 lane = self._lanes[key] = Lane(key, sorted_at=self._clock.now())
             entry.lane, entry.size, self.entries[unit] = lane, lane.key[0], entry
-            lane.arrivals[entry] = None
+            lane.arrivals[entry], lane.idle = None, False
             return entry
         return None
 

@@ -11,7 +11,7 @@ from pilotage.engine.pacing import rest_until
 from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.plan import Plan
 from pilotage.engine.queue.admission import Admission
-from pilotage.engine.queue.entries import RETRY_SECONDS, Entry, Order
+from pilotage.engine.queue.entries import RETRY_SECONDS, Entry, Lane, Order
 from pilotage.engine.queue.lanes import Lanes
 from pilotage.engine.queue.reclaiming import Reclaiming
 from pilotage.engine.queue.reservations import Reservations
@@ -36,6 +36,9 @@ MAX_FAILED_SEARCHES = 8
 SEARCH_REST_SECONDS = 30.0
 # Up to this length, every key is read after each admission, and not only each lane's first.
 SHORT_QUEUE = 200
+# With more lanes than this, the idle ones are visited only every few seconds.
+MANY_LANES = 200
+THOROUGH_EVERY_SECONDS = 5.0
 # More arrivals than this are cheaper to walk by lanes.
 MANY_ARRIVALS = 64
 # The walk pauses while this many units have had their turn lately, and are not yet brought.
@@ -69,7 +72,8 @@ class Queue:
         self._walk: Walk | None = None
         self._arrivals: list[Entry] = []
         self._in_flight: deque[tuple[float, Plan]] = deque()
-        self._outside_epoch = self._admissions = 0
+        self._outside_epoch = self._admissions = self._holders = 0
+        self._thorough_at = 0.0
         # When time alone calls for a new walk, and how long one that may find nothing must wait.
         self._due, self._rests_until = math.inf, 0.0
 
@@ -127,7 +131,7 @@ class Queue:
             self._file(next(iter(self._lanes.changed)))
 
     def start_over(self) -> None:
-        self._walk = None
+        self._walk, self._thorough_at = None, 0
         self._reservations.forget_forecasts()
 
     def _step(self, entry: Entry) -> bool:
@@ -180,6 +184,10 @@ class Queue:
         reservations, now = self._reservations, self._clock.now()
         hooks = entry.pipeline.hooks("make_room")
         given = [(hook, hook(entry.view)) for hook in hooks]
+        if lane := entry.lane:
+            lane.idle = not (
+                any(isinstance(each, Evict) for _, each in given) or reservations.of(entry.unit)
+            )
         for hook, evict in ((hook, each) for hook, each in given if isinstance(each, Evict)):
             if self._reclaim(walk, entry, hook, evict):
                 return _Next.UNIT
@@ -194,6 +202,7 @@ class Queue:
         elif self._is_admitted(walk, entry) and self._may_search(walk, entry):
             walk.work += FILTER_WORK
             if reservations.hold(entry, waiter, rule):
+                self._holders = len(reservations.all)
                 return _Next.UNIT
             entry.searched, walk.failed_searches = now, walk.failed_searches + 1
         walk.looks += 1
@@ -275,15 +284,34 @@ class Queue:
             self._arrivals.clear()
             if not self._is_outdated(walk) or (walk.work > LONG_WALK_WORK and walk.peek()):
                 return walk.peek()
-        walk = self._walk = Walk(self._order, self._clock.eased_epoch)
-        self._due, self._arrivals = math.inf, []
-        if self._order.has_keys and len(self._lanes.entries) <= SHORT_QUEUE:
-            runs = [[each] for each in self._lanes.entries.values()]
+        self._walk = self._begin()
+        return self._walk.peek()
+
+    def _begin(self) -> Walk:
+        """With many lanes, those that had nothing to do and still lack room are seldom visited."""
+        walk, lanes, now = (
+            Walk(self._order, self._clock.eased_epoch),
+            self._lanes,
+            self._clock.now(),
+        )
+        holders = [each.entry for each in self._reservations.all]
+        fewer_reserve, self._holders = len(holders) < self._holders, len(holders)
+        if len(lanes) <= MANY_LANES or now >= self._thorough_at or fewer_reserve:
+            self._thorough_at, self._due = now + THOROUGH_EVERY_SECONDS, math.inf
         else:
-            runs = [self._lanes.in_order(lane) for lane in self._lanes]
-        for run in (*runs, *([each.entry] for each in self._reservations.all)):
+            self._due = min(self._due, self._thorough_at) if self._due > now else self._thorough_at
+            walk.is_worth = self._is_worth_a_visit
+        if self._order.has_keys and len(lanes.entries) <= SHORT_QUEUE:
+            runs = [[each] for each in lanes.entries.values()]
+        else:
+            runs = [lanes.in_order(each) for each in lanes if walk.is_worth(each)]
+        for run in (*runs, *([each] for each in holders)):
             walk.add(run)
-        return walk.peek()
+        self._arrivals = []
+        return walk
+
+    def _is_worth_a_visit(self, lane: Lane) -> bool:
+        return not lane.idle or self._room.may_fit(lane.key[0], lent=True)
 
     def _is_outdated(self, walk: Walk) -> bool:
         return walk.eased != self._clock.eased_epoch or self._due <= self._clock.now()

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pilotage.engine.queue.entries import Entry, Lane, Order
@@ -23,7 +23,8 @@ class Walk:
     """It merges sorted runs of entries, and comes to each entry once.
 
     It began at the epoch `eased`. `refusals` has what the filters said of each shape since, and
-    `refused_at` the epoch of the first refusal that any change could end.
+    `refused_at` the epoch of the first refusal that any change could end. It leaves out the lanes
+    that `is_worth` turns down.
     """
 
     def __init__(self, order: Order, eased: int) -> None:
@@ -32,6 +33,7 @@ class Walk:
         # The lanes for which no victims were found.
         self.searched: set[Lane | None] = set()
         self.refused_at: int | None = None
+        self.is_worth: Callable[[Lane], bool] = lambda _: True
         # A unit has been admitted since the keys were read.
         self.keys_are_old = False
         self.work = self.looks = self.failed_searches = 0
@@ -40,9 +42,6 @@ class Walk:
 
     def add(self, entries: Sequence[Entry]) -> None:
         self._push(iter(tuple(entries)))
-
-    def has_visited(self, entry: Entry) -> bool:
-        return entry.visited == self._number
 
     def peek(self) -> Entry | None:
         if self.keys_are_old:
@@ -65,9 +64,13 @@ class Walk:
     def _read_keys_again(self) -> None:
         self.keys_are_old = False
         for heap in self._heaps.values() if self._order.has_keys else ():
+            heap[:] = [each for each in heap if self._is_worth(each.entry)]
             for cursor in heap:
                 cursor.key = self._order.key(cursor.entry)
             heap.sort(key=lambda each: each.key)
+
+    def _is_worth(self, entry: Entry) -> bool:
+        return entry.lane is None or self.is_worth(entry.lane)
 
     def _first(self) -> list[_Cursor]:
         heaps = [each for each in self._heaps.values() if each]
