@@ -51,6 +51,13 @@ class Domains:
         ]
         return [domains[i] for i in possible or order[-1:]]
 
+    def least(self, members: Sequence[Pod], needed: int) -> dict[str, int]:
+        """What any `needed` of the members ask for together."""
+        return {
+            resource: sum(sorted(each.requests.get(resource, 0) for each in members)[:needed])
+            for resource in self._resources(max(members, key=self.size))
+        }
+
     def slots(self, pod: Pod, nodes: Nodes) -> Floats:
         """How many such pods each node has the resources for."""
         slots = nodes.free("pods").astype(np.float64)
