@@ -5,11 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from pilotage.framework import Fix, NodeInfo, Nodes, Plugin, Pod, Rejection
-from pilotage.model.pod_spec import HostPort
+from pilotage.model.pod_spec import ANY_ADDRESS, HostPort
 
 
-def _ports(pod: Pod) -> list[tuple[HostPort, int]]:
-    return [(port, 1) for port in pod.spec.host_ports]
+# A host port, or its number and protocol alone, which stand for it on whichever address.
+_Key = HostPort | tuple[int, str]
+
+
+def _ports(pod: Pod) -> list[tuple[_Key, int]]:
+    return [(key, 1) for port in pod.spec.host_ports for key in (port, port[:2])]
+
+
+def _rivals(wanted: HostPort) -> tuple[_Key, ...]:
+    if wanted.address == ANY_ADDRESS:
+        return (wanted[:2],)
+    return wanted, wanted._replace(address=ANY_ADDRESS)
 
 
 class NodePorts(Plugin):
@@ -18,15 +28,15 @@ class NodePorts(Plugin):
     recheck = "node"
 
     def __init__(self) -> None:
-        self._taken = self.cluster.tally(_ports, shelves=lambda port: [port.port])
+        self._taken = self.cluster.tally(_ports)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
         if not pod.spec.host_ports:
             return
         clashing = np.zeros(len(nodes), np.bool_)
-        for wanted in pod.spec.host_ports:
-            for taken in filter(wanted.clashes, self._taken.shelf(wanted.port)):
-                clashing |= nodes.pick(self._taken.column(taken)) > 0
+        for rival in {key for wanted in pod.spec.host_ports for key in _rivals(wanted)}:
+            if rival in self._taken.keys:
+                clashing |= nodes.pick(self._taken.column(rival)) > 0
         yield Rejection(
             clashing,
             "node(s) didn't have free ports for the requested pod ports",

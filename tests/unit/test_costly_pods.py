@@ -141,6 +141,35 @@ def test_running_pods_cost_a_bystander_next_to_nothing(what, pods, each):
     assert bystander_cost(large) < 1.5 * bystander_cost([])
 
 
+@pytest.mark.parametrize(("address", "kept"), [("", 3), ("10.0.0.0", 3), ("10.9.9.9", 4)])
+def test_a_port_on_many_addresses_costs_others_no_more_than_on_one(address, kept):
+    def listening(name, addresses, **more):
+        ports = [{"containerPort": 80, "hostPort": 80, "hostIP": each} for each in addresses]
+        return pod(name, containers=[{"name": "main", "ports": ports}], **more)
+
+    def cost(count):
+        running = listening("p", (f"10.0.{i // 250}.{i % 250}" for i in range(count)), node="n0")
+        rig = Rig(*NODES, running, *(listening(name, [address]) for name in "ab"), mode="advise")
+        assert len(rig.filter("a")) == kept
+        return calls(lambda: rig.filter("b"))
+
+    assert cost(2000) < 1.1 * cost(1)
+
+
+def test_a_victim_costs_in_step_with_its_resources_that_no_node_offers():
+    def cost(count):
+        asked = {"cpu": "1", **{f"example.com/r{i}": "1" for i in range(count)}}
+        main = {"name": "main", "resources": {"requests": asked}}
+        others = (pod(f"other-{i}", node="b") for i in range(count // 10))
+        victim, urgent = pod("victim", node="a", containers=[main]), pod("p", cpu=1, priority=9)
+        rig = Rig(node("a", cpu=1), node("b"), victim, urgent, *others)
+        work = calls(lambda: rig.preempt("p", a=["victim"]))
+        assert list(rig.answer) == ["a"]
+        return work
+
+    assert cost(1000) < 6 * cost(200)
+
+
 def test_a_pending_pods_selectors_cost_a_bystander_nothing():
     def cost(count):
         terms = [term(requirement(f"k{i}")) for i in range(count)]
