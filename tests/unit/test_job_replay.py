@@ -5,8 +5,10 @@ import re
 
 import pytest
 
-from pilotage.model import BadInput
-from pilotage.simulator.jobs import read_jobs
+from pilotage.framework.policy import parse_policy
+from pilotage.model import NODE, BadInput
+from pilotage.simulator.jobs import JobReplay, read_jobs
+from pilotage.simulator.simulation import Simulation
 from pilotage.testing import node
 from tests.support.serving import pilotage, policy
 
@@ -95,6 +97,7 @@ def test_a_job_that_only_a_closed_node_would_take_ends_the_replay(simulate, trac
         ("a,0,1,,", "column 4 (duration_s): is empty"),
         ("a,0,1,5,-1", "column 5 (limit_s): must be a whole number"),
         ("a/b,0,1,5,", "column 1 (team): is a namespace"),
+        ("a\0,0,1,5,", "column 1 (team): has a character that cannot be seen"),
         ("Total,0,1,5,", "column 1 (team): this looks like a row of totals"),
     ],
 )
@@ -126,7 +129,21 @@ def test_policies_are_compared_on_the_same_jobs(simulate, trace, compare):
 def test_the_text_and_the_plot_show_both_policies(simulate, trace, compare, tmp_path):
     picture, rows = tmp_path / "waits.svg", ("a,0,8,7200", "big,0,16,3600", "a,3600,8,7200")
     text = simulate(NODES, (), *trace(*rows), *compare, "--plot", picture, text=True)
+    assert [line.split() for line in text.splitlines()[2:4]] == [
+        ["default", "backfill"],
+        ["jobs", "mean", "longest", "mean", "longest"],
+    ]
     [row] = (line.split() for line in text.splitlines() if line.startswith("team big"))
     assert row[2:] == ["1", "3.0", "3.0", "2.0", "2.0"]
     drawn = picture.read_text()
     assert all(each in drawn for each in ("default", "backfill", "Mean wait, 16+ GPUs (h)"))
+
+
+@pytest.mark.anyio
+async def test_the_curve_shows_a_long_job_until_it_ends(trace):
+    simulation = Simulation(parse_policy(policy()), 0)
+    simulation.cluster.put(NODE, NODE.parse(NODES[0]))
+    replay = JobReplay(read_jobs(trace("a,0,4,3600", "a,0,4,36000")[1]), simulation, None)
+    await replay.play()
+    assert {percent for hours, percent in replay.curve if 1 < hours < 10} == {50}
+    assert (replay.curve[0], replay.curve[-1]) == ((0, 100), (10, 0))

@@ -44,7 +44,8 @@ def _waits(outcomes: Mapping[str, Outcome]) -> Table:
     table.add_column(overflow="fold")
     table.add_column("jobs", justify="right")
     for name in outcomes:
-        table.add_column(styled(f"{name}\nmean" if len(outcomes) > 1 else "mean"), justify="right")
+        heading = styled(name) + "\nmean" if len(outcomes) > 1 else "mean"
+        table.add_column(heading, justify="right")
         table.add_column("longest", justify="right")
     for title in dict.fromkeys(title for column in columns for title in column):
         figures = [column.get(title) for column in columns]

@@ -11,6 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from pilotage.model import POD, Json, Pod
 from pilotage.model.errors import quoted
 from pilotage.model.frozen import FrozenMap
@@ -76,6 +78,8 @@ def _job(row: Row) -> TracedJob:
         raise row.error("team", "this looks like a row of totals: delete it")
     if not _NAMESPACE.fullmatch(team):
         raise row.error("team", f"is a namespace, so 63 characters with no /, not {quoted(team)}")
+    if not team.isprintable():
+        raise row.error("team", f"has a character that cannot be seen: {quoted(team)}")
     submitted, gpus = row.whole("submit_s", _MOST), row.whole("gpus", _MOST)
     if not gpus:
         raise row.error("gpus", "must be 1 or more")
@@ -135,7 +139,7 @@ class JobReplay:
         for progress in self.jobs:
             reasons = filter(None, (pending.get(each.key) for each in progress.pods))
             progress.why_not = progress.why_not or next(reasons, "")
-        self.curve = self.curve[:: len(self.curve) // CURVE_POINTS + 1]
+        self.curve = _at_even_times(self.curve)
 
     @property
     def _now(self) -> float:
@@ -208,6 +212,15 @@ class JobReplay:
             del self._of_pod[pod.uid]
             self._simulation.remove(pod)
         progress.pods = []
+
+
+def _at_even_times(curve: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Each value holds until the next, however long that is."""
+    hours, values = np.array(curve).T
+    times = np.linspace(hours[0], hours[-1], CURVE_POINTS)
+    return list(
+        zip(times.tolist(), values[hours.searchsorted(times, "right") - 1].tolist(), strict=True)
+    )
 
 
 @lru_cache(maxsize=4096)
