@@ -14,18 +14,33 @@ import pytest
 from pilotage.engine.binding import BINDS_AT_ONCE
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.history import History
+from pilotage.engine.ledger import State
+from pilotage.engine.queue.showing import AUTOSCALE_AFTER_SECONDS
 from pilotage.engine.runtime.hooks import Hook
-from pilotage.framework import ApiError
+from pilotage.framework import ApiError, Plugin
 from pilotage.framework.policy import Policy
 from pilotage.framework.profile import Profile
 from pilotage.model.pod_spec import PodSpec
 from pilotage.testing import node, pod
-from tests.support.objects import RACK, gang, gpu_quota
+from tests.support.objects import ENDS, GANG, GATED, RACK, SIZE, created, gang, gpu_quota
 from tests.support.rig import FlakyApi, Rig
 
+GPU = "nvidia.com/gpu"
 GPUS = {"a": 4, "b": 4, "c": 2, "d": 2}
+GPUS_A_RACK = 6
 QUOTA = 9
+SEEDS = int(os.environ.get("MACHINE_SEEDS", 32))
 TEARING_DOWN = {"Evictor": {"brokenGangSeconds": 5}}
+STEPS = {
+    "arrive": 3,
+    "filter": 5,
+    "bind": 5,
+    "preempt": 1,
+    "delete": 2,
+    "wait": 2,
+    "catch_up": 2,
+    "stand_down": 0.2,
+}
 
 
 def pods_known_to(parts):
@@ -50,17 +65,18 @@ def pods_known_to(parts):
 class Machine:
     """Plays kube-scheduler, badly: it forgets pods, binds late, and offers any nodes."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, enabled=(), args=None, plugins=()):
         self.dice, self.count = random.Random(seed), 0
         nodes = [
             node(name, gpu=gpus, labels={"rack": str(i % 2)})
             for i, (name, gpus) in enumerate(GPUS.items())
         ]
         self.evicting = seed % 4 > 1
-        capped = {"enabled": ["PoolQuota", "Evictor"], "args": gpu_quota(QUOTA) | TEARING_DOWN}
-        self.rig = Rig(
-            *nodes, mode=["advise", "decide"][seed % 2], **capped if self.evicting else {}
-        )
+        if self.evicting:
+            enabled = [*enabled, "PoolQuota", "Evictor"]
+            args = (args or {}) | gpu_quota(QUOTA) | TEARING_DOWN
+        mode = ["advise", "decide"][seed % 2]
+        self.rig = Rig(*nodes, mode=mode, enabled=enabled, args=args, plugins=plugins)
         self.rig.cluster.observers.append(self.note_gone)
         self.rig.api.lagging = seed % 3 > 0
         self.chosen, self.binds, self.gone = {}, [], set()
@@ -70,17 +86,31 @@ class Machine:
             self.gone.add(old.uid)
 
     def pending(self):
-        return [each.name for each in self.rig.cluster.pods.values() if each.pending]
+        """Those that kube-scheduler sees."""
+        pods = self.rig.cluster.pods.values()
+        return [each.name for each in pods if each.pending and not each.spec.gates]
+
+    def add(self, *pods):
+        self.rig.add(*pods)
+
+    async def run(self):
+        for step in self.dice.choices(list(STEPS), list(STEPS.values()), k=200):
+            await getattr(self, step)()
+            await self.settle()
+            self.check()
+
+    async def settle(self):
+        await self.rig.settle()
 
     async def arrive(self):
         d, self.count = self.dice, self.count + 1
         each = {"gpu": d.randint(1, 2), "priority": d.choice([0, 0, 5])}
         if d.random() < 0.5:
-            self.rig.add(pod(f"p{self.count}", **each))
+            self.add(pod(f"p{self.count}", **each))
         else:
             size = d.randint(2, 4)
             notes = d.choice([RACK, None])
-            self.rig.add(
+            self.add(
                 *gang(f"g{self.count}", size, size + d.randint(-1, 1), annotations=notes, **each)
             )
 
@@ -152,7 +182,7 @@ class Machine:
             key: each for key, each in rig.cluster.pods.items() if each.node_name
         } | rig.api.unseen
         for each in (firm | stored).values():
-            used[each.node_name] += each.requests["nvidia.com/gpu"]
+            used[each.node_name] += each.requests[GPU]
         assert all(used[name] <= gpus for name, gpus in GPUS.items())
         assert not self.evicting or used.total() <= QUOTA
         bound = {each.uid for each in rig.cluster.pods.values() if each.node_name}
@@ -170,25 +200,86 @@ class Machine:
             self.gone.clear()
 
 
+class SmallestFirst(Plugin):
+    def unit_key(self, unit):
+        return unit.requests[GPU]
+
+
+class QueueMachine(Machine):
+    """With Backfill, and for some seeds an order that goes against priority."""
+
+    def __init__(self, seed):
+        order = [SmallestFirst] if seed % 8 > 3 else []
+        backfill = {
+            "reserveAfterSeconds": [0, 0, 20][seed % 3],
+            "maxReservations": 1 + seed % 5 // 3,
+        }
+        enabled = ["Backfill", *(each.__name__ for each in order)]
+        super().__init__(seed, enabled, {"Backfill": backfill}, order)
+        self.rig.cluster.observers.append(self.note_ungated)
+        self.reasons = Counter()
+
+    def add(self, *pods):
+        d = self.dice
+        ends = d.choice([{}, ENDS, {"activeDeadlineSeconds": d.choice([30, 300])}])
+        spec = ends | (GATED if d.random() < 0.6 else {})
+        super().add(*created(self.rig.now, *(p | {"spec": p["spec"] | spec} for p in pods)))
+
+    async def settle(self):
+        """The queue lets go of a pod in the loop's next step, which may evict others."""
+        gone = None
+        while gone != self.gone:
+            gone = set(self.gone)
+            await self.rig.wait(0.1)
+
+    def note_ungated(self, _kind, old, new):
+        if old and new and old.spec.gates and not new.spec.gates:
+            self.reasons[self.reason_to_ungate(new) or f"none for {new.name}"] += 1
+
+    def reason_to_ungate(self, ungated):
+        rig, name = self.rig, ungated.labels.get(GANG)
+        if rig.claims.get(ungated.name, [""])[0] not in ("", State.HELD.value):
+            return "a plan"
+        others = [each for each in rig.cluster.pods.values() if each is not ungated]
+        if name and any(each.labels.get(GANG) == name and not each.spec.gates for each in others):
+            return "its gang"
+        if not name and self.has_room(ungated):
+            return None
+        if any(each.priority < ungated.priority for each in rig.cluster.placed.values()):
+            return "to preempt"
+        return "for a node" if rig.now >= ungated.created + AUTOSCALE_AFTER_SECONDS else None
+
+    def has_room(self, waiting):
+        """Outside what is reserved for others."""
+        used = Counter()
+        for each in self.rig.cluster.placed.values():
+            if each.uid != waiting.uid:
+                used[each.node_name] += each.requests[GPU]
+        asked = waiting.requests[GPU]
+        within_quota = not self.evicting or used.total() + asked <= QUOTA
+        return within_quota and any(used[name] + asked <= gpus for name, gpus in GPUS.items())
+
+    def check(self):
+        super().check()
+        assert self.reasons.keys() <= {"a plan", "its gang", "to preempt", "for a node"}
+
+    async def schedule_all(self):
+        """As a sound kube-scheduler would, for longer than the longest back-off."""
+        rig = self.rig
+        for seconds in (1, 1, 70, 1, 2000, 1, 70, 1, 1):
+            await rig.wait(seconds)
+            for name in self.pending():
+                if name in self.pending() and (kept := rig.filter(name)):
+                    self.binds.append(await rig.start_bind(name, kept[0]))
+        self.check()
+
+
 @pytest.mark.anyio
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MACHINE_SEEDS", 32))))
+@pytest.mark.parametrize("seed", range(SEEDS))
 async def test_no_node_is_overfilled_and_no_claim_leaks(seed):
     machine = Machine(seed)
     rig = machine.rig
-    steps = {
-        "arrive": 3,
-        "filter": 5,
-        "bind": 5,
-        "preempt": 1,
-        "delete": 2,
-        "wait": 2,
-        "catch_up": 2,
-        "stand_down": 0.2,
-    }
-    for step in machine.dice.choices(list(steps), list(steps.values()), k=200):
-        await getattr(machine, step)()
-        await rig.settle()
-        machine.check()
+    await machine.run()
     assert rig.engine.history.totals["bind", "bound"] > 0
 
     # kube-scheduler falls silent, and everything that was held must end by itself.
@@ -202,3 +293,33 @@ async def test_no_node_is_overfilled_and_no_claim_leaks(seed):
     assert all(task.done() for task in machine.binds)
     outcomes = await asyncio.gather(*machine.binds, return_exceptions=True)
     assert all(each is None or isinstance(each, AttemptError) for each in outcomes)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+async def test_with_a_queue_nobody_is_stranded_either(seed):
+    machine = QueueMachine(seed)
+    rig, pods = machine.rig, machine.rig.cluster.pods
+    await machine.run()
+
+    rig.api.catch_up()
+    rig.api.lagging, rig.api.faults = False, {}
+    while True:
+        await machine.schedule_all()
+        lone = [each for each in pods.values() if each.pending and GANG not in each.labels]
+        assert not [each.name for each in lone if machine.has_room(each)]
+        if not rig.bound:
+            break
+        for name in rig.bound:
+            rig.delete(name)
+    assert machine.reasons["a plan"] > 0
+
+    # The cluster is empty. What is left are gangs that lack members, or that no rack can hold.
+    members = Counter(each.labels[GANG] for each in pods.values())
+    for each in pods.values():
+        size = int(each.labels[SIZE])
+        too_wide = (
+            RACK.items() <= each.annotations.items() and size * each.requests[GPU] > GPUS_A_RACK
+        )
+        assert too_wide or members[each.labels[GANG]] < size, rig.queue
+    assert rig.claims == rig.parts.planner.plans == {}

@@ -17,11 +17,12 @@ def main():
     parser.add_argument("seeds", nargs="*", type=int, default=[1, 2, 3], help="default: 1 2 3")
     parser.add_argument("--steps", type=int, default=100, help="a round's length, default: 100")
     parser.add_argument("--mode", choices=MODES, help="default: both")
+    parser.add_argument("--queue", action="store_true", help="enable Backfill, and gate some pods")
     args, failed = parser.parse_args(), False
     for seed in args.seeds:
         for mode in [args.mode] if args.mode else MODES:
             folder, start = Path(tempfile.mkdtemp(prefix=f"churn-{seed}-{mode}-")), time.monotonic()
-            faults, counts = run_round(folder, seed, mode, args.steps)
+            faults, counts = run_round(folder, seed, mode, args.steps, args.queue)
             figures = ", ".join(f"{count} {what}" for what, count in counts.items())
             seconds = time.monotonic() - start
             print(f"seed {seed}, {mode}: {len(faults)} faults in {figures}, {seconds:.0f} s")

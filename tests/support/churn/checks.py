@@ -99,6 +99,10 @@ def victims(states):
     return list(_turning(states, "victim"))
 
 
+def ungated(states):
+    return list(_turning(states, "ungated"))
+
+
 def limits_exceeded(states):
     for index, pod in binds(states):
         desired = max(each.replicas.get(pod.owner, 0) for each in _lately(states, index))
@@ -108,13 +112,42 @@ def limits_exceeded(states):
             yield f"limit exceeded: with {pod.name}, {limit}"
 
 
-def left_waiting(state):
+def left_waiting(state, queue=False):
     """For a cluster that has had time to settle."""
     holding = [each for each in state.pods.values() if each.holds]
     for unit in _waiting_units(state):
-        if _layout(_in_doubt(state), unit, holding):
+        cases = _with_reservations(state, unit, holding) if queue else [state]
+        if all(_layout(_in_doubt(each), unit, holding) for each in cases):
             what = "gang left short" if unit[0].size else "pod left waiting"
             yield f"{what}: {len(unit)} of {unit[0].owner} would fit. {unit[0].message}"
+
+
+def _with_reservations(state, unit, holding):
+    """The cluster without each set of nodes that the units ahead may have reserved.
+
+    One may reserve if the end of Jobs' pods would give it room, and takes a node a member at most.
+    """
+    lasting, first = [each for each in holding if each.restarts and each.stays], unit[0]
+    ahead = [
+        other
+        for other in _waiting_units(state)
+        if other[0].owner != first.owner
+        and min((-each.priority, each.created) for each in other)
+        <= (-first.priority, _newest(unit))
+        and _layout(state, other, lasting)
+    ]
+    usable = [
+        name
+        for name in state.nodes
+        if any(_is_on(state, other[0]._replace(node=name), other[0].selector) for other in ahead)
+    ]
+    for names in combinations(usable, min(sum(map(len, ahead)), len(usable))):
+        closed = {name: state.nodes[name]._replace(open=False) for name in names}
+        yield state._replace(nodes=state.nodes | closed)
+
+
+def _newest(unit):
+    return max(each.created for each in unit)
 
 
 def needless_victims(states):

@@ -31,6 +31,9 @@ class Pod(NamedTuple):
     terminating: bool = False
     victim: bool = False
     message: str = ""
+    created: str = ""
+    restarts: bool = True
+    ungated: bool = True
 
     @property
     def holds(self):
@@ -94,6 +97,9 @@ def _read_pod(raw):
         "deletionTimestamp" in metadata,
         conditions.get("DisruptionTarget", {}).get("status") == "True",
         conditions.get("PodScheduled", {}).get("message", ""),
+        metadata["creationTimestamp"],
+        spec["restartPolicy"] == "Always",
+        not spec.get("schedulingGates"),
     )
 
 

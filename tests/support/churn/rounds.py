@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     counts: Counter
 
 
-def run_round(folder, seed, mode, steps):
+def run_round(folder, seed, mode, steps, queue=False):
     """Leaves the logs, the steps and the history in `folder`."""
     with ExitStack() as stack:
         plane, kubelet = stack.enter_context(
@@ -36,11 +36,11 @@ def run_round(folder, seed, mode, steps):
         history, metrics = History(plane), Metrics()
         stack.callback(_write_history, history, folder / "history.jsonl")
         stack.callback(aggregate(plane, metrics).stop)
-        config = churn_policy(mode)
+        config = churn_policy(mode, queue)
         server = Server(folder, "--kubeconfig", plane.kubeconfig, config=config, wait=False)
         stack.callback(server.stop)
         stack.callback(start_scheduler(plane, server.scheduler_config()).stop)
-        world = World(seed, plane, kubelet, history, server, metrics)
+        world = World(seed, plane, kubelet, history, server, metrics, queue)
         server.wait_ready()
         log = stack.enter_context((folder / "steps.log").open("w", buffering=1))
         faults, counts = [], Counter()
@@ -52,7 +52,7 @@ def run_round(folder, seed, mode, steps):
                 world.bring_nodes_back()
                 server.wait_ready()
                 start = time.time()
-                faults += _rest(world, history)
+                faults += _rest(world, history, queue)
                 log.write(f"{time.time():.2f} rested for {time.time() - start:.1f} s\n")
                 if faults:
                     break
@@ -63,6 +63,8 @@ def run_round(folder, seed, mode, steps):
     bound = [pod for _, pod in checks.binds(states)]
     counts["binds"], counts["binds in gangs"] = len(bound), sum(bool(pod.size) for pod in bound)
     counts["victims"] = len(checks.victims(states))
+    if queue:
+        counts["gates removed"] = len(checks.ungated(states))
     return Outcome(faults, counts)
 
 
@@ -73,12 +75,12 @@ def _pass_time(world, seconds):
         time.sleep(0.15)
 
 
-def _rest(world, history):
+def _rest(world, history, queue):
     """Wait until nothing moves and nothing that fits is pending. Else say what is wrong."""
     deadline, before = time.monotonic() + PATIENCE_SECONDS, None
     while True:
         state = history.states()[-1]
-        faults = list(checks.left_waiting(state))
+        faults = list(checks.left_waiting(state, queue))
         now = {(pod.name, pod.node, pod.terminating) for pod in state.pods.values()}
         if not faults and now == before:
             return []

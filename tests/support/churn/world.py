@@ -9,7 +9,7 @@ from tests.support.churn import checks
 from tests.support.churn.history import GPU, TOPOLOGY
 from tests.support.control_plane import path_of
 from tests.support.gpus import LOCK, hami_node, limits
-from tests.support.objects import GANG, SIZE, manifest, priority_class
+from tests.support.objects import GANG, GATED, SIZE, manifest, priority_class
 from tests.support.serving import policy
 from tests.support.workloads import preferring, workload
 
@@ -23,7 +23,7 @@ UNINITIALIZED = {"key": "node.cloudprovider.kubernetes.io/uninitialized", "effec
 MAX_WORKLOADS = 12
 
 
-def churn_policy(mode):
+def churn_policy(mode, queue):
     quota = {"name": "a100", "namespaces": [checks.QUOTA_NAMESPACE]}
     quota |= {"nodeSelector": checks.QUOTA_NODES, "limits": {GPU: checks.QUOTA_GPUS}}
     share = {"name": "spot", "namespaces": [checks.SHARE_NAMESPACE]}
@@ -34,15 +34,16 @@ def churn_policy(mode):
         # Thresholds rest on estimates, which the history does not show.
         "LoadAware": {"usageThresholds": {"cpu": 0, "memory": 0}},
     }
-    return policy(mode, PLUGINS, args, podMaxBackoffSeconds=2)
+    queueing = {"Backfill": {"reserveAfterSeconds": 2}} if queue else {}
+    return policy(mode, [*PLUGINS, *queueing], args | queueing, podMaxBackoffSeconds=2)
 
 
 class World:
     """The methods that take `dice` are the things that may happen."""
 
-    def __init__(self, seed, plane, kubelet, history, server, metrics):
+    def __init__(self, seed, plane, kubelet, history, server, metrics, queue):
         self._plane, self._kubelet, self._history = plane, kubelet, history
-        self._server, self._metrics = server, metrics
+        self._server, self._metrics, self._queue = server, metrics, queue
         self._dice, self._numbers = random.Random(seed), itertools.count()
         self._nodes, self._workloads, self._returning = {}, {}, {}
         plane.create(*(priority_class(name, value) for name, value in PRIORITIES.items()))
@@ -181,6 +182,8 @@ class World:
         template = made["spec"]["template"]
         template["metadata"] = {"labels": labels, "annotations": notes}
         template["spec"] |= pod(name, priorityClassName=priority, **asks)["spec"]
+        if self._queue and dice.random() < 0.5:
+            template["spec"] |= GATED
         if kind == "Job":
             made["spec"] |= {"completions": count, "backoffLimit": 1000}
         [self._workloads[name]] = self._plane.create(made)
