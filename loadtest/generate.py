@@ -81,6 +81,7 @@ def pod(name: str, app: int, shape: str = "plain") -> Json:
         "containers": [container],
         "priority": 0,
         "schedulerName": "default-scheduler",
+        "serviceAccountName": "default",
         "volumes": [
             {"name": token, "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
         ],

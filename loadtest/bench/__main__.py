@@ -10,8 +10,10 @@ from loadtest.bench import (
     commands,
     dashboard,
     decisions,
+    jobs,
     large_cluster,
     questions,
+    queue,
     throughput,
 )
 from loadtest.bench.figures import HEADER
@@ -26,6 +28,8 @@ BENCHMARKS = {
     "bystander": bystander,
     "questions": questions,
     "commands": commands,
+    "queue": queue,
+    "jobs": jobs,
 }
 
 

@@ -22,14 +22,15 @@ class Figure:
 
     @property
     def met(self) -> bool:
-        return (self.at_least or 0) <= self.median <= (self.at_most or float("inf"))
+        most = float("inf") if self.at_most is None else self.at_most
+        return (self.at_least or 0) <= self.median <= most
 
     def row(self) -> str:
         target = (
             f"≥ {self.at_least:g}"
             if self.at_least
             else f"≤ {self.at_most:g}"
-            if self.at_most
+            if self.at_most is not None
             else ""
         )
         verdict = f"{target}{self.unit}{'' if self.met else ' **missed**'}" if target else ""

@@ -19,7 +19,7 @@ from tests.support.processes import Process, wait_for
 from tests.support.serving import Server
 
 NODES = 5000
-_ETCD_FOLDERS = {"Node": "minions", "Pod": "pods", "ReplicaSet": "replicasets"}
+_ETCD_FOLDERS = {"Node": "minions", "Pod": "pods", "ReplicaSet": "replicasets", "Job": "jobs"}
 
 
 def snapshot(
