@@ -12,7 +12,7 @@ import orjson
 
 from loadtest import generate
 from loadtest.bench import backlog
-from loadtest.bench.backlog import BACKFILL, GPU
+from loadtest.bench.backlog import BACKFILL, GPU, GPUS_A_NODE
 from loadtest.bench.caller import Caller
 from loadtest.bench.figures import Figure, ratio
 from loadtest.bench.setup import control_plane, mebibytes, serving, store
@@ -26,7 +26,8 @@ NODES, RUNNING, WAITING = 500, 5000, 20_000
 SECONDS, PAUSE_SECONDS = 5, 0.01
 
 _TEAMS = [f"team-{i}" for i in range(generate.NAMESPACES)]
-_SPENT = {"name": "gpus", "namespaces": _TEAMS, "nodeSelector": {"pool": "gpu"}, "limits": {GPU: 8}}
+_SPENT: Json = {"name": "gpus", "namespaces": _TEAMS, "nodeSelector": {"pool": "gpu"}}
+_SPENT["limits"] = {GPU: NODES // 10 * GPUS_A_NODE - 1}
 _QUOTA = policy("decide", ["Backfill", "PoolQuota"], {"PoolQuota": {"quotas": [_SPENT]}})
 _NAMES = [generate.node_name(i) for i in range(NODES)]
 _numbers = itertools.count()
@@ -61,6 +62,7 @@ def _cost(plane: ControlPlane, rules: Json, waiting: int, repeats: int) -> Cost:
     with serving(plane.folder, "--kubeconfig", plane.kubeconfig, **rules) as server:
         wait_for(lambda: server.metric("queue_units") == waiting, "the queue to fill")
         caller = Caller(server.port)
+        _place(plane, caller)  # The first call waits until the whole queue is in order.
         calls = [_bystander(plane, caller) for _ in range(repeats)]
         if server.metric("queue_units") != waiting:
             raise RuntimeError("a pod that should wait has left the queue")
@@ -71,11 +73,16 @@ def _bystander(plane: ControlPlane, caller: Caller) -> float:
     """The mean, as a median would hide the calls that had to wait. Each is last in the queue."""
     dice, times, end = random.Random(0), [], time.monotonic() + SECONDS
     while time.monotonic() < end:
-        number = next(_numbers)
-        [made] = plane.create(generate.pod(f"bystander-{number}", number % 20))
-        times.append(caller.call("filter", orjson.dumps({"Pod": made, "NodeNames": _NAMES})))
-        [node], metadata = orjson.loads(caller.reply)["NodeNames"], made["metadata"]
-        names = {"PodName": metadata["name"], "PodNamespace": metadata["namespace"]}
-        caller.call("bind", orjson.dumps({**names, "PodUID": metadata["uid"], "Node": node}))
+        times.append(_place(plane, caller))
         time.sleep(dice.uniform(0, 2 * PAUSE_SECONDS))
     return mean(times)
+
+
+def _place(plane: ControlPlane, caller: Caller) -> float:
+    number = next(_numbers)
+    [made] = plane.create(generate.pod(f"bystander-{number}", number % 20))
+    elapsed = caller.call("filter", orjson.dumps({"Pod": made, "NodeNames": _NAMES}))
+    [node], metadata = orjson.loads(caller.reply)["NodeNames"], made["metadata"]
+    names = {"PodName": metadata["name"], "PodNamespace": metadata["namespace"]}
+    caller.call("bind", orjson.dumps({**names, "PodUID": metadata["uid"], "Node": node}))
+    return elapsed
