@@ -12,6 +12,7 @@ from loadtest.bench import (
     decisions,
     jobs,
     large_cluster,
+    profile,
     questions,
     queue,
     throughput,
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "commands": commands,
     "queue": queue,
     "jobs": jobs,
+    "profile": profile,
 }
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pilotage.framework import Fix, NodeInfo, Nodes, Plugin, Pod, Rejection
+from pilotage.framework import SKIP, Fix, NodeInfo, Nodes, Plugin, Pod, Rejection, Skip
 from pilotage.model.pod_spec import ANY_ADDRESS, HostPort
-
 
 # A host port, or its number and protocol alone, which stand for it on whichever address.
 _Key = HostPort | tuple[int, str]
@@ -26,13 +25,15 @@ class NodePorts(Plugin):
     """Keeps a pod off nodes where one of its host ports is taken."""
 
     recheck = "node"
+    reads_only = "node and pods"
 
     def __init__(self) -> None:
         self._taken = self.cluster.tally(_ports)
 
+    def pre_filter(self, pod: Pod) -> Skip | None:
+        return None if pod.spec.host_ports else SKIP
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
-        if not pod.spec.host_ports:
-            return
         clashing = np.zeros(len(nodes), np.bool_)
         for rival in {key for wanted in pod.spec.host_ports for key in _rivals(wanted)}:
             if rival in self._taken.keys:

@@ -129,10 +129,7 @@ def test_policies_are_compared_on_the_same_jobs(simulate, trace, compare):
 def test_the_text_and_the_plot_show_both_policies(simulate, trace, compare, tmp_path):
     picture, rows = tmp_path / "waits.svg", ("a,0,8,7200", "big,0,16,3600", "a,3600,8,7200")
     text = simulate(NODES, (), *trace(*rows), *compare, "--plot", picture, text=True)
-    assert [line.split() for line in text.splitlines()[2:4]] == [
-        ["default", "backfill"],
-        ["jobs", "mean", "longest", "mean", "longest"],
-    ]
+    assert re.search(r"jobs +default: mean +longest +backfill: mean +longest", text)
     [row] = (line.split() for line in text.splitlines() if line.startswith("team big"))
     assert row[2:] == ["1", "3.0", "3.0", "2.0", "2.0"]
     drawn = picture.read_text()

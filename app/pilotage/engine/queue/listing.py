@@ -1,19 +1,22 @@
 """The queue as people read it: who waits, in which order, and for what."""
 
+import bisect
 import heapq
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
 from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.queue.admission import Admission
-from pilotage.engine.queue.entries import Entry, Order
+from pilotage.engine.queue.entries import Entry, Order, queue_of
 from pilotage.engine.queue.gates import is_gated
 from pilotage.engine.queue.lanes import Lanes
 from pilotage.engine.queue.reservations import Reservations
-from pilotage.engine.units import Unit, Units
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.units import OUTDATED, Unit, Units
 from pilotage.framework import some_of
 from pilotage.model import Pod
 
@@ -32,6 +35,7 @@ class WaitingUnit(NamedTuple):
     reason: str
     reserved: tuple[str, ...] = ()
     expected_start: float | None = None
+    queue: str | None = None
 
 
 class QueuePlace(NamedTuple):
@@ -55,6 +59,7 @@ class Listing:
 
     def __init__(
         self,
+        profiles: Profiles,
         clock: Clock,
         units: Units,
         room: RoomEstimates,
@@ -63,8 +68,12 @@ class Listing:
         admission: Admission,
         reservations: Reservations,
     ) -> None:
+        self._profiles = profiles
         self._clock, self._units, self._room, self._order = clock, units, room, order
         self._lanes, self._admission, self._reservations = lanes, admission, reservations
+        # Each entry's place in an epoch, so that explaining many pods sorts the queue once.
+        self._places: tuple[int, dict[Entry, int]] = OUTDATED, {}
+        units.observers.append(self._forget_places)
 
     def units(self) -> Iterator[WaitingUnit]:
         """Those that are starting, then those that wait in their order, then the blocked."""
@@ -82,10 +91,18 @@ class Listing:
         if member and (member.on_its_way or member.unit in lanes.blocked):
             return QueuePlace(self._without_entry(member.unit), 0, len(lanes.entries), [])
         entry = lanes.entry_for(pod)
-        order = list(self._in_order(entry))
-        place = order.index(entry)
-        ahead = [each.view.key for each in order[: min(place, most_ahead)]]
-        return QueuePlace(self._waiting(entry), place + 1, len(order), ahead)
+        if self._places[0] != self._clock.epoch or (
+            entry.lane is not None and entry not in self._places[1]
+        ):
+            self._places = self._clock.epoch, {e: i for i, e in enumerate(self._in_order())}
+        places = self._places[1]
+        if (place := places.get(entry)) is None:
+            order, is_ahead = list(places), self._order.is_ahead
+            place = bisect.bisect(order, False, key=lambda each: not is_ahead(each, entry))
+        ahead = [each.view.key for each in islice(places, min(place, most_ahead))]
+        return QueuePlace(
+            self._waiting(entry), place + 1, len(places) + (entry not in places), ahead
+        )
 
     def totals(self) -> QueueTotals:
         """A replica that does not lead files nobody, and counts them all as waiting."""
@@ -102,9 +119,12 @@ class Listing:
             return self._without_entry(member.unit).reason
         return self._reason(self._lanes.entry_for(pod))
 
-    def _in_order(self, *more: Entry) -> Iterator[Entry]:
+    def _forget_places(self, _unit: Unit) -> None:
+        self._places = OUTDATED, {}
+
+    def _in_order(self) -> Iterator[Entry]:
         by_kind: dict[tuple[str, ...], list[Entry]] = {}
-        for entry in dict.fromkeys((*self._lanes.entries.values(), *more)):
+        for entry in self._lanes.entries.values():
             by_kind.setdefault(self._order.kind_of_key(entry), []).append(entry)
         runs = [sorted(each, key=self._order.key) for each in by_kind.values()]
         return heapq.merge(*runs, key=lambda each: each.rank)
@@ -122,10 +142,12 @@ class Listing:
             self._reason(entry),
             tuple(sorted(reservation.nodes)) if reservation else (),
             max(start, self._clock.now()) if start < math.inf else None,
+            queue_of(entry.pipeline, entry.pod),
         )
 
     def _without_entry(self, unit: Unit) -> WaitingUnit:
         pods, why = [each.pod for each in unit.members.values()], self._lanes.blocked.get(unit)
+        leaving = next((each.plan.leaving for each in unit.members.values() if each.plan), [])
         return WaitingUnit(
             unit.gang or pods[0].key,
             "blocked" if why else "starting",
@@ -133,7 +155,8 @@ class Listing:
             min(each.priority for each in pods),
             min(each.created or self._clock.now() for each in pods),
             any(map(is_gated, pods)),
-            why or STARTING,
+            why or (_waiting_for(leaving) if leaving else STARTING),
+            queue=queue_of(self._profiles.of(pods[0]), pods[0]),
         )
 
     def _reason(self, entry: Entry) -> str:
@@ -156,3 +179,7 @@ class Listing:
             return "it would not fit even if the nodes that it may use were empty"
         lacking = dict.fromkeys(name for each in size.counts for name in room.lacking(*each))
         return f"waiting for {some_of(list(lacking))}" if lacking else "waiting for room"
+
+
+def _waiting_for(leaving: list[Pod]) -> str:
+    return f"room is held for it while pods leave: {some_of([each.key for each in leaving])}"

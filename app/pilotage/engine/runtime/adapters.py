@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from pilotage.cluster.arrays import extremes
 from pilotage.engine.runtime.hooks import NonsenseError, used_up
 from pilotage.engine.runtime.sort_keys import sortable
 from pilotage.engine.runtime.threads import in_thread
-from pilotage.framework import Gang, Plugin, Reject, Rejection, WaitFor
+from pilotage.framework import Evict, Gang, Plugin, Reject, Rejection, WaitFor
 from pilotage.model import Pod
 from pilotage.model.errors import quoted
 
@@ -30,10 +31,11 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "gang_name": (str,),
     "gang": (Gang, Reject),
     "admit": (Reject,),
-    "make_room": (WaitFor,),
+    "make_room": (WaitFor, Evict),
+    "queue_name": (str,),
 }
 # These return an iterable, which is used up under the deadline.
-_MANY = frozenset({"fixes", "notes", "bound_objects", "findings", "devices"})
+_MANY = frozenset({"fixes", "notes", "bound_objects", "findings", "devices", "queues"})
 
 
 def adapted(plugin: Plugin, hook: str) -> Function:
@@ -122,8 +124,8 @@ def _score(plugin: Plugin, method: Function, per_node: bool) -> Function:
     call = (_each_node if per_node else _all_nodes)(method, hasattr(plugin, "pre_score"))
     normalize = getattr(plugin, "normalize_score", None)
 
-    def score(pod: Pod, nodes: Nodes, state: object) -> Floats:
-        scores = _numbers(call(pod, nodes, state), len(nodes))
+    def score(pod: Pod, nodes: Nodes, state: object, cached: Function = operator.call) -> Floats:
+        scores: Floats = cached(lambda some: _numbers(call(pod, some, state), len(some)), nodes)
         if normalize:
             scores = _numbers(normalize(pod, scores), len(nodes))
         lowest, highest = extremes(scores)
