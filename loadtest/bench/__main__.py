@@ -10,9 +10,11 @@ from loadtest.bench import (
     commands,
     dashboard,
     decisions,
+    jobs,
     large_cluster,
     profile,
     questions,
+    queue,
     throughput,
 )
 from loadtest.bench.figures import HEADER
@@ -27,6 +29,8 @@ BENCHMARKS = {
     "bystander": bystander,
     "questions": questions,
     "commands": commands,
+    "queue": queue,
+    "jobs": jobs,
     "profile": profile,
 }
 
