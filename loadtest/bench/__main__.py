@@ -15,6 +15,7 @@ from loadtest.bench import (
     profile,
     questions,
     queue,
+    shares,
     throughput,
 )
 from loadtest.bench.figures import HEADER
@@ -31,6 +32,7 @@ BENCHMARKS = {
     "commands": commands,
     "queue": queue,
     "jobs": jobs,
+    "shares": shares,
     "profile": profile,
 }
 

@@ -1,12 +1,13 @@
-"""Job traces through `pilotage simulate --jobs`, with Backfill and without."""
+"""Job traces through `pilotage simulate --jobs`, with Backfill and FairShare, and without."""
 
+import csv
 import os
 import resource
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
 import orjson
@@ -19,7 +20,6 @@ from tests.support.processes import isolated_env
 from tests.support.serving import PILOTAGE, policy
 
 PHILLY_NODES, GPUS_A_NODE = 132, 8
-LARGE_GPUS = 16
 BACKFILL = policy("decide", ["Backfill"], {"Backfill": {"reserveAfterSeconds": 3600}})
 NO_BACKFILL = policy("decide")
 
@@ -32,6 +32,8 @@ class Replay(NamedTuple):
     large_longest: float
     evictions: int
     processor_seconds: float
+    gpu_hours_lost: float
+    team_means: dict[str, float]
 
 
 def measure(folder: Path, repeats: int) -> Iterator[Figure]:
@@ -52,11 +54,40 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
         values = [getattr(each, field) for each in runs]
         behind = f"{getattr(without, field):.3g}{unit} without Backfill"
         yield Figure(f"Philly trace: {name}", values, unit, at_most=most, behind=behind)
+    yield from _with_teams(folder, philly)
     # It takes minutes, so it runs once.
     longer = _replay(folder, itp, itp_nodes, BACKFILL).processor_seconds
     shorter = median(each.processor_seconds for each in runs)
     name = f"ITP trace on {itp_nodes} nodes: processor time against Philly's"
     yield ratio(name, [longer], [shorter], "s", at_most=20)
+
+
+def _with_teams(folder: Path, philly: Path) -> Iterator[Figure]:
+    """Each team is guaranteed its partition, or else is alone on it."""
+    with philly.with_name("philly_teams.csv").open() as file:
+        nodes = {row["team"]: int(row["nodes"]) for row in csv.DictReader(file)}
+    queues = [
+        {"name": team, "namespaces": [team], "guarantee": {"nvidia.com/gpu": GPUS_A_NODE * count}}
+        for team, count in nodes.items()
+    ]
+    args = {"FairShare": {"queues": queues}, "Backfill": {"reserveAfterSeconds": 3600}}
+    shared = _replay(folder, philly, PHILLY_NODES, policy("decide", list(args), args))
+    name, (heading, *rows) = "Philly trace with FairShare", philly.read_text().splitlines(True)
+    longest, evictions = f"longest {shared.large_longest:.0f} h", f"{shared.evictions} evictions"
+    yield Figure(f"{name}: mean wait", [shared.mean], " h", at_most=11.8)
+    yield Figure(f"{name}: large jobs' mean", [shared.large_mean], " h", at_most=44, behind=longest)
+    yield Figure(
+        f"{name}: GPU-hours lost", [shared.gpu_hours_lost], "", at_most=400, behind=evictions
+    )
+    worse = []
+    for team, count in nodes.items():
+        own = folder / "team.csv"
+        own.write_text(heading + "".join(each for each in rows if each.startswith(f"{team},")))
+        alone = _replay(folder, own, count, BACKFILL).mean
+        if shared.team_means[team] > alone:
+            worse.append(f"{team}: {shared.team_means[team]:.3g} against {alone:.3g} h")
+    title = f"{name}: teams that wait longer than on their own nodes"
+    yield Figure(title, [len(worse)], "", at_most=0, behind=", ".join(worse))
 
 
 def _offered_gpus(trace: Path) -> float:
@@ -70,19 +101,26 @@ def _replay(folder: Path, trace: Path, nodes: int, rules: Json) -> Replay:
     cluster, config = folder / "job-nodes.json", folder / "job-policy.json"
     cluster.write_bytes(orjson.dumps([node(f"n{i}", gpu=GPUS_A_NODE) for i in range(nodes)]))
     config.write_bytes(orjson.dumps(rules))
-    flags = "--jobs", trace, "--snapshot", cluster, "--config", config, "-o", "json"
+    flags = (
+        "--jobs",
+        trace,
+        "--snapshot",
+        cluster,
+        "--config",
+        config,
+        "--checkpoint=3600",
+        "-o",
+        "json",
+    )
     before = _children_seconds()
     printed = subprocess.check_output([PILOTAGE, "simulate", *flags], env=isolated_env(folder))
-    seconds, jobs = _children_seconds() - before, orjson.loads(printed)["jobs"]
-    if left := sum(not each["runs"] for each in jobs):
+    seconds, waits = _children_seconds() - before, orjson.loads(printed)["waits"]
+    if left := len(read_jobs(trace)) - waits["all"]["jobs"]:
         raise RuntimeError(f"{left} jobs of {trace.name} never ran")
-    large = [_hours_waited(each) for each in jobs if each["gpus"] >= LARGE_GPUS]
-    evictions = sum(len(each["runs"]) - 1 for each in jobs)
-    return Replay(fmean(map(_hours_waited, jobs)), fmean(large), max(large), evictions, seconds)
-
-
-def _hours_waited(job: Json) -> float:
-    return float(job["runs"][0]["start"] - job["submitted"]) / 3600
+    large = waits["bySize"].get("16+", {"mean": 0, "longest": 0})
+    hours = (each / 3600 for each in (waits["all"]["mean"], large["mean"], large["longest"]))
+    teams = {team: each["mean"] / 3600 for team, each in waits["byTeam"].items()}
+    return Replay(*hours, waits["evictions"], seconds, waits["gpuHoursLost"], teams)
 
 
 def _children_seconds() -> float:

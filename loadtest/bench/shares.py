@@ -59,7 +59,7 @@ async def _give_out(count: int) -> tuple[list[float], list[float]]:
         began, bound = time.process_time(), len(simulation.placed)
         simulation.remove(each)
         stepping = asyncio.create_task(simulation.engine.loop.step(in_slices=True))
-        while not (simulation.engine.status.claims["planned"] or stepping.done()):
+        while not (simulation.engine.status.claims["planned"] or stepping.done()):  # noqa: ASYNC110
             await asyncio.sleep(0.001)
         turns.append(1000 * (time.process_time() - began))
         await stepping

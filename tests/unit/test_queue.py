@@ -1,5 +1,7 @@
 """The queue's order, its hooks and its gates."""
 
+import asyncio
+
 import pytest
 
 from pilotage.engine.errors import PluginError
@@ -282,6 +284,64 @@ async def test_a_walk_costs_by_what_pods_ask_for_and_not_by_their_number():
     await rig.wait(0)
     assert list(rig.claims) == ["p0"]
     assert plugin.calls <= 5
+
+
+def over_quota(count):
+    """No two have the same shape, as with the pods of as many Jobs."""
+    return [pod(f"p{i}", gpu=1, labels={"job": f"j{i}"}, **GATED) for i in range(count)]
+
+
+def rig_with_a_spent_quota(*pods, plugins=()):
+    enabled = ["PoolQuota", *(each.__name__ for each in plugins)]
+    objects = node("a", gpu=8), pod("running", gpu=1, node="a"), *pods
+    return Rig(*objects, enabled=enabled, args=gpu_quota(1), plugins=plugins)
+
+
+async def test_pods_that_are_refused_one_by_one_hold_up_no_other_lane():
+    plugin = counting()
+    rig = rig_with_a_spent_quota(*over_quota(1000), pod("web", cpu=1, **GATED), plugins=[plugin])
+    await rig.wait(0)
+    assert list(rig.claims) == ["web"]
+    assert plugin.calls < 400
+
+
+async def test_the_last_of_a_long_lane_is_reached_however_often_room_is_freed():
+    class AllButOne(Plugin):
+        def filter(self, pod, node):
+            return None if pod.name == "p399" else Reject("no")
+
+    rig = Rig(node("a", gpu=8), *over_quota(400), enabled=["AllButOne"], plugins=[AllButOne])
+    for _ in range(400 // walking.LEFTOVERS_A_STEP):
+        rig.add(pod("brief", node="a"))
+        rig.delete("brief")
+        await rig.wait(0.1)
+    assert list(rig.claims) == ["p399"]
+
+
+async def test_quota_that_is_freed_during_a_walk_goes_to_the_oldest():
+    class Ending(Plugin):
+        def admit(self, unit):
+            if unit.key == "default/p600" and "running" in rig.bound:
+                asyncio.get_running_loop().call_soon(rig.delete, "running")
+
+    rig = rig_with_a_spent_quota(*over_quota(1000), plugins=[Ending])
+    for _ in range(30):
+        await rig.engine.loop.step(in_slices=True)
+        await rig.settle()
+    assert list(rig.claims) == ["p0"]
+
+
+async def test_slow_searches_for_a_reservation_that_find_nothing_take_turns():
+    class SlowNo(Plugin):
+        def filter(self, pod, node):
+            rig.now += 0.1
+            return Reject("no")
+
+    running = pod("running", gpu=1, node="a", restartPolicy="Never")
+    more = {"args": {"Backfill": {"reserveAfterSeconds": 0}}, "plugins": [SlowNo]}
+    rig = Rig(node("a", gpu=1), running, *over_quota(50), enabled=["SlowNo", "Backfill"], **more)
+    await rig.wait(0)
+    assert NOW < rig.now < NOW + 1
 
 
 async def test_without_a_queue_plugin_or_a_gate_nothing_is_queued():

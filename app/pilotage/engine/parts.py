@@ -33,6 +33,7 @@ from pilotage.engine.queue.reclaiming import Reclaiming
 from pilotage.engine.queue.reservations import Reservations
 from pilotage.engine.queue.searches import Searches
 from pilotage.engine.queue.showing import Showing
+from pilotage.engine.queue.visits import Visits
 from pilotage.engine.queue.waking import Waker
 from pilotage.engine.recovery import Recovery
 from pilotage.engine.reserve import Reserver
@@ -109,9 +110,9 @@ class Parts:
         self.reclaiming = Reclaiming(
             cluster, api, clock, planner, preemption, evictions, acts=wakes
         )
-        self.queue = Queue(
-            clock, room, order, lanes, admission, held, self.reclaiming, paced=api.live and wakes
-        )
+        visits = Visits(clock, room, order, admission, held, self.reclaiming)
+        paced = api.live and wakes
+        self.queue = Queue(clock, room, order, lanes, admission, held, visits, paced=paced)
         self.listing = Listing(profiles, clock, units, room, order, lanes, admission, held)
         self.showing = Showing(
             clock, evaluator, preemption, room, lanes, admission, gates, live=api.live

@@ -18,7 +18,7 @@ from pilotage.model.errors import quoted
 from pilotage.model.frozen import FrozenMap
 from pilotage.model.pod_spec import QUEUE_GATE
 from pilotage.simulator.csv_table import Row, read_rows
-from pilotage.simulator.measures import GPU
+from pilotage.simulator.measures import GPU, gpus
 from pilotage.simulator.simulation import Simulation
 
 GANG = "pod-group.scheduling.sigs.k8s.io/"
@@ -80,11 +80,11 @@ def _job(row: Row) -> TracedJob:
         raise row.error("team", f"is a namespace, so 63 characters with no /, not {quoted(team)}")
     if not team.isprintable():
         raise row.error("team", f"has a character that cannot be seen: {quoted(team)}")
-    submitted, gpus = row.whole("submit_s", _MOST), row.whole("gpus", _MOST)
-    if not gpus:
+    submitted, count = row.whole("submit_s", _MOST), row.whole("gpus", _MOST)
+    if not count:
         raise row.error("gpus", "must be 1 or more")
     limit = row.whole("limit_s", _MOST) if row.text("limit_s") else 0
-    return TracedJob(row.line, team, submitted, gpus, row.whole("duration_s", _MOST), limit)
+    return TracedJob(row.line, team, submitted, count, row.whole("duration_s", _MOST), limit)
 
 
 class JobReplay:
@@ -100,9 +100,10 @@ class JobReplay:
         self.curve: list[tuple[float, float]] = []
         self.evictions = 0
         self._simulation, self._checkpoint = simulation, checkpoint
-        sizes = simulation.cluster.all_nodes().allocatable(GPU)
-        self.gpus, self._node_size = int(sizes.sum()), int(sizes.max(initial=0))
-        self._whole_nodes = int((sizes == self._node_size).sum())
+        sizes = [int(each) for each in gpus(simulation)[0] if each]
+        # The size of node that most GPUs are in.
+        size = self._node_size = max(set(sizes), key=lambda n: (n * sizes.count(n), n), default=0)
+        self.gpus, self._whole_nodes = sum(sizes), sum(each // size for each in sizes)
         self._origin = math.ceil(simulation.now) - min(each.submitted for each in jobs)
         self._of_pod: dict[str, Progress] = {}
         self._ends: list[tuple[float, int, Progress, Run]] = []
@@ -224,10 +225,10 @@ def _at_even_times(curve: list[tuple[float, float]]) -> list[tuple[float, float]
 
 
 @lru_cache(maxsize=4096)
-def _pod(team: str, gpus: int, limit: int, scheduler: str) -> Pod:
+def _pod(team: str, count: int, limit: int, scheduler: str) -> Pod:
     """It is gated, since the stand-in for kube-scheduler would retry all pods after each job."""
     spec: Json = {
-        "containers": [{"name": "main", "resources": {"requests": {GPU: gpus}}}],
+        "containers": [{"name": "main", "resources": {"requests": {GPU: count}}}],
         "tolerations": [{"key": GPU, "operator": "Exists"}],
         "schedulingGates": [{"name": QUEUE_GATE}],
         "schedulerName": scheduler,

@@ -68,6 +68,8 @@ class Lane:
     entries: list[Entry] = field(default_factory=list)
     arrivals: dict[Entry, None] = field(default_factory=dict)
     sorted_at: float = 0
+    # When a search for a reservation last found nothing for one of its units.
+    searched: float = 0
     # At its last visit it lacked room, and no plugin had any to make.
     idle: bool = False
 

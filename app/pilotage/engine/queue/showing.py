@@ -93,7 +93,7 @@ class Showing:
 
     def _lacks_only_nodes(self, entry: Entry) -> bool:
         """Not if it waits only for a reservation, or if a rule of ours would refuse a new node."""
-        if self._room.may_fit(entry.size, lent=True) and not entry.refusal:
+        if self._room.may_fit(entry.size, lent=True) and not self._room.may_fit(entry.size):
             return False
         pod = entry.pod
         nodes = self._room.nodes.where(self._room.capacity(self._room.need_of(pod)) > 0)

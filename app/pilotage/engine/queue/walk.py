@@ -2,12 +2,16 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pilotage.engine.queue.entries import Entry, Lane, Order
 from pilotage.engine.runtime.sort_keys import SortKey
 from pilotage.framework import Reject
+
+# Work is counted in visits. Running the filters for a unit costs that many of them.
+FILTER_WORK = 25
 
 _numbers = itertools.count()
 
@@ -22,21 +26,21 @@ class _Cursor:
 class Walk:
     """It merges sorted runs of entries, and comes to each entry once.
 
-    It began at the epoch `eased`. `refusals` has what the filters said of each shape since, and
-    `refused_at` the epoch of the first refusal that any change could end. It leaves out the lanes
-    that `is_worth` turns down.
+    It began at the epoch `eased`, and is a `repeat` if the one before did too. `refusals` has what
+    the filters said of each shape since, and `refused_at` the epoch of the first refusal. Time alone
+    outdates it at `due`. It leaves out the lanes that `is_worth` turns down.
     """
 
-    def __init__(self, order: Order, eased: int) -> None:
-        self.eased = eased
+    def __init__(self, order: Order, eased: int, *, repeat: bool) -> None:
+        self.eased, self.repeat, self.due = eased, repeat, math.inf
         self.refusals: dict[Hashable, Reject] = {}
         # The lanes for which no victims were found.
-        self.searched: set[Lane | None] = set()
+        self.searched: set[Lane] = set()
         self.refused_at: int | None = None
         self.is_worth: Callable[[Lane], bool] = lambda _: True
         # A unit has been admitted since the keys were read.
         self.keys_are_old = False
-        self.work = self.looks = self.failed_searches = 0
+        self.work = self.looks = self.failed_searches = self.passed_over = 0
         self._order, self._number = order, next(_numbers)
         self._heaps: dict[tuple[str, ...], list[_Cursor]] = {}
 
@@ -52,11 +56,19 @@ class Walk:
             self._push(heapq.heappop(heap).rest)
         return None
 
-    def pop(self) -> Iterator[Entry]:
-        """Take the entry that `peek` gave. Pass what this returns to `go_on`, or skip its lane."""
+    def pop(self) -> tuple[Entry, Lane, Iterator[Entry]]:
+        """Take the entry that `peek` gave. Pass the rest of its run to `go_on`, or skip it."""
         cursor = heapq.heappop(self._first())
-        cursor.entry.visited = self._number
-        return cursor.rest
+        assert cursor.entry.lane is not None
+        cursor.entry.visited, self.work = self._number, self.work + 1
+        return cursor.entry, cursor.entry.lane, cursor.rest
+
+    def again_at(self, moment: float) -> None:
+        self.due = min(self.due, moment)
+
+    def note_refusal(self, epoch: int) -> None:
+        if self.refused_at is None:
+            self.refused_at = epoch
 
     def go_on(self, rest: Iterator[Entry]) -> None:
         self._push(rest)
