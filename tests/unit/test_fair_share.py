@@ -330,6 +330,7 @@ def test_queues_and_explain_show_what_a_team_holds_and_is_owed(simulate):
     assert [each["queue"] for each in listed["waiting"]] == ["b"] * 3
     text = simulate(objects, [], "b/b-0", config=config, command="explain", text=True)
     assert f"its queue b holds 0 of the 3 {GPU} that it wants" in " ".join(text.split())
+    assert "queue b takes back its guarantee, by evicting: a/a-" in text
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pilotage.engine.placement.evaluator import Choice
 from pilotage.engine.preemption.search import Proposal, briefly
 from pilotage.engine.queue.reservations import QUEUE
 from pilotage.engine.runtime.results import Verdicts
-from pilotage.framework import Reject
+from pilotage.framework import Evict, Reject
 from pilotage.model import Pod
 
 __all__ = ["QUEUE", "Choice", "WhatIf", "briefly"]
@@ -67,6 +67,16 @@ class WhatIf:
     def name_reservations(self, pod: Pod, verdicts: Verdicts) -> None:
         """Add a reason for the nodes that only a reservation closes. Call it outside `trial`."""
         self._parts.reservations.blame(pod, verdicts)
+
+    def reclaim(self, pod: Pod) -> tuple[str, Proposal] | None:
+        """Why a queue plugin would evict for the pod, and whom. Call it outside `trial`."""
+        parts = self._parts
+        hooks = parts.profiles.of(pod).hooks("make_room")
+        for hook in hooks if not parts.preemption.plan_of(pod) else ():
+            rule = hook(parts.lanes.entry_for(pod).view)
+            if isinstance(rule, Evict) and (found := parts.preemption.propose_by(pod, hook, rule)):
+                return rule.why, found
+        return None
 
     def preemption(self, pod: Pod) -> Proposal | None:
         """Who would leave for the pod, at the hands of kube-scheduler or else of a plugin."""

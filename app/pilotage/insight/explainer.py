@@ -121,8 +121,10 @@ class Explainer:
         explanation.fixes.sort(key=lambda fix: -len(fix.nodes))
         if preemption:
             yield
-            with self._what_if.trial(pod), briefly() if self._brief else nullcontext():
-                explanation.notes = self._preemption(pod)
+            with briefly() if self._brief else nullcontext():
+                explanation.notes = self._reclaim(pod)
+                with self._what_if.trial(pod):
+                    explanation.notes = explanation.notes or self._preemption(pod)
         if version == self._cluster.membership_version:
             return explanation
         with self._what_if.trial(pod):  # The verdicts go by rows, which are other nodes' by now.
@@ -150,6 +152,10 @@ class Explainer:
             return []
         return sorted(node.name for node in verdicts.nodes.where(verdicts.fits))
 
+    def _reclaim(self, pod: Pod) -> list[str]:
+        why, found = self._what_if.reclaim(pod) or ("", None)
+        return _naming(f"{why}, by evicting", found.victims) if found else []
+
     def _preemption(self, pod: Pod) -> list[str]:
         if (victims := self._engine.status.waits_for(pod)) is not None:
             start = "it is waiting for these victims to leave"
@@ -159,9 +165,7 @@ class Explainer:
             victims, start = found.victims, "it would fit by preempting"
         else:
             victims, start = found.awaited, "it would fit once these pods have left"
-        shown = ", ".join(f"{victim.key} on {victim.node_name}" for victim in victims[:5])
-        more = f" and {len(victims) - 5} more" if len(victims) > 5 else ""
-        return [f"{start}: {shown}{more}"] if victims else []
+        return _naming(start, victims)
 
     def _elsewhere(self, pod: Pod) -> Iterator[str]:
         """Causes that are not a matter of nodes."""
@@ -184,3 +188,9 @@ class Explainer:
         for hook in self._profiles.of(pod).hooks("notes"):
             if (notes := hook.quietly(pod)) is not SKIP:
                 yield from (f"{hook.plugin}: {note}" for note in notes)
+
+
+def _naming(start: str, victims: list[Pod]) -> list[str]:
+    shown = ", ".join(f"{victim.key} on {victim.node_name}" for victim in victims[:5])
+    more = f" and {len(victims) - 5} more" if len(victims) > 5 else ""
+    return [f"{start}: {shown}{more}"] if victims else []

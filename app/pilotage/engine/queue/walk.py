@@ -27,8 +27,8 @@ class Walk:
     """It merges sorted runs of entries, and comes to each entry once.
 
     It began at the epoch `eased`, and is a `repeat` if the one before did too. `refusals` has what
-    the filters said of each shape since, and `refused_at` the epoch of the first refusal. Time alone
-    outdates it at `due`. It leaves out the lanes that `is_worth` turns down.
+    the filters said of each shape since, and `refused_at` the epoch of the first refusal. At `due`,
+    time alone outdates it. It leaves out the lanes that `is_worth` turns down.
     """
 
     def __init__(self, order: Order, eased: int, *, repeat: bool) -> None:
