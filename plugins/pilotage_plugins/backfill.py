@@ -6,10 +6,11 @@ import numpy as np
 from pydantic import Field
 
 from pilotage.framework import SKIP, Arguments, Floats, Nodes, Plugin, Pod, Skip, Unit, WaitFor
+from pilotage.model import Object
 from pilotage.model.workloads import JOB
 
 MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
-# A pod that is this far past the end of its grace period is stuck, and may stay for ever.
+# A pod that is this far past its deadline or its grace period is stuck, and may stay for ever.
 STUCK_SECONDS = 300
 
 
@@ -41,18 +42,19 @@ class Backfill(Plugin):
             gone = pod.deletion_time or self.now()
             return gone if self.now() < gone + STUCK_SECONDS else None
         started = pod.started or pod.scheduled or self.now()
-        deadlines = [
-            started + each for each in (pod.spec.deadline_seconds, _exec_time(pod)) if each
-        ]
-        if pod.owner and pod.owner.kind == JOB.name:
-            job = self.cluster.objects(JOB).get(f"{pod.namespace}/{pod.owner.name}")
-            if job and job.deadline_seconds:
-                deadlines.append((job.started or started) + job.deadline_seconds)
-        if deadlines:
-            return min(deadlines)
+        owned = pod.owner if pod.owner and pod.owner.kind == JOB.name else None
+        job = self.cluster.objects(JOB).get(f"{pod.namespace}/{owned.name}") if owned else None
+        limits = [(started, pod.spec.deadline_seconds), (started, _exec_time(pod))]
+        if job:
+            began = job.started or started
+            limits += [(began, job.deadline_seconds), (began, _exec_time(job))]
+        # A deadline that is long past is not enforced, as Kueue's label is not without Kueue.
+        deadlines = (start + seconds for start, seconds in limits if seconds)
+        if ahead := [each for each in deadlines if self.now() < each + STUCK_SECONDS]:
+            return min(ahead)
         return None if pod.spec.restart_policy == "Always" else math.inf
 
 
-def _exec_time(pod: Pod) -> int:
-    text = pod.labels.get(MAX_EXEC_TIME, "")
+def _exec_time(holder: Object) -> int:
+    text = holder.labels.get(MAX_EXEC_TIME, "")
     return int(text) if text.isdecimal() and len(text) < 19 else 0

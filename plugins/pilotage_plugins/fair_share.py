@@ -33,6 +33,7 @@ from pilotage_plugins.shares.objects import KINDS
 from pilotage_plugins.shares.reclaim import (
     SYSTEM_CRITICAL,
     Reclaim,
+    covered,
     falls_below_guarantee,
     is_guaranteed,
 )
@@ -103,22 +104,24 @@ class FairShare(Plugin):
             return None
         asked = self._usage.asked_by(unit.pods)
         shares = self._shares() if self.args.reclaim == "FairShare" else None
-        if len(queues) > 1:
-            queues = sorted(queues, key=partial(self._key, asked=asked))
-        for queue in queues:
-            claim = Reclaim(self._usage, queue, asked, unit.priority, shares)
-            preemptible = all(map(is_preemptible, unit.pods))
-            if claim.has_a_claim and not _refusal(queue, asked, preemptible, reclaiming=True):
-                owed = "guarantee" if claim.guaranteed else "fair share"
-                runtime = self.args.min_runtime_seconds
-                return Evict(
-                    lambda victim, claim=claim: self._has_run(victim) and claim.could_go(victim),  # type: ignore[misc]
-                    why=f"queue {queue.name} takes back its {owed}",
-                    allows=claim.allows,
-                    cost=partial(self._cost, claim),
-                    again=self.now() + runtime / _RUNTIME_CHECKS if runtime else math.inf,
-                )
-        return None
+        preemptible = all(map(is_preemptible, unit.pods))
+        claims = [
+            claim
+            for queue in queues
+            if (claim := Reclaim(self._usage, queues, queue, asked, unit.priority, shares))
+            if claim.has_a_claim and not _refusal(queue, asked, preemptible, reclaiming=True)
+        ]
+        if not claims:
+            return None
+        owed = "guarantee" if all(each.guaranteed for each in claims) else "fair share"
+        runtime = self.args.min_runtime_seconds
+        return Evict(
+            partial(self._could_go, claims),
+            why=f"queue {' or '.join(each.taker.name for each in claims)} takes back its {owed}",
+            allows=lambda groups: any(each.allows(groups) for each in claims),
+            cost=partial(self._cost, claims[0]),
+            again=self.now() + runtime / _RUNTIME_CHECKS if runtime else math.inf,
+        )
 
     def pre_filter(self, pod: Pod) -> list[tuple[Queue, Reject]] | Skip:
         queues, preemptible = self._usage.queues_for(pod), is_preemptible(pod)
@@ -206,14 +209,18 @@ class FairShare(Plugin):
             outside &= ~self.cluster.pool(queue.pool.selector)
         return bool(outside.any())
 
+    def _could_go(self, claims: list[Reclaim], victim: Pod) -> bool:
+        """Every claim is asked, since each notes what the queues hold at its first question."""
+        return sum(each.could_go(victim) for each in claims) > 0 and self._has_run(victim)
+
     def _has_run(self, pod: Pod) -> bool:
         since = pod.running_since or pod.started or pod.scheduled or pod.created
         return (
             not self.args.min_runtime_seconds or since + self.args.min_runtime_seconds <= self.now()
         )
 
-    def _cost(self, claim: Reclaim, victim: Pod) -> float:
-        return 2 * self._would_fail_its_job(victim) + claim.dips(victim)
+    def _cost(self, claim: Reclaim, victims: Sequence[Pod]) -> float:
+        return 2 * any(map(self._would_fail_its_job, victims)) + claim.dips(victims)
 
     def _would_fail_its_job(self, pod: Pod) -> bool:
         if not (pod.owner and pod.owner.kind == JOB.name):
@@ -243,9 +250,9 @@ def _refusal(
         within |= reclaiming and is_guaranteed(queue, asked)
     guaranteed = () if preemptible else sorted(leaf.pool.guaranteed.intersection(asked))
     # The nearest queue that has a guarantee counts, and so do all above it that have one.
-    owners = [q for q in leaf.path if any(map(q.guarantee.get, guaranteed))] or [leaf]
-    for queue in owners if guaranteed else ():
-        for resource in [r for r in guaranteed if queue.guarantee.get(r)] or guaranteed:
+    owners = [q for q in leaf.path if covered(q, asked)] or [leaf] if guaranteed else []
+    for queue in owners:
+        for resource in sorted(covered(queue, asked)) or guaranteed:
             held, most = queue.held.not_preemptible[resource], queue.guarantee.get(resource, 0)
             if held + asked[resource] > most:
                 text = f"it is not preemptible, and exceeds queue {queue.name}'s guarantee"

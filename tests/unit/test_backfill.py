@@ -9,8 +9,20 @@ import pytest
 from pilotage.framework import Plugin, WaitFor
 from pilotage.model import POD
 from pilotage.testing import cluster, node, pod
-from tests.support.objects import ENDS, GATED, RACK, created, gang, made_by, manifest
-from tests.support.rig import Rig
+from tests.support.gpus import hami_node, share
+from tests.support.objects import (
+    ENDS,
+    GATED,
+    RACK,
+    affinity,
+    created,
+    gang,
+    gpu_quota,
+    made_by,
+    manifest,
+    member,
+)
+from tests.support.rig import FlakyApi, Rig
 
 pytestmark = pytest.mark.anyio
 
@@ -248,3 +260,55 @@ async def test_a_running_gang_s_replacement_is_not_kept_out_by_those_who_wait_fo
     assert "job-2" in await rig.schedule("job-2")
     await rig.wait(1)
     assert reserved(rig) == {"big": ("a",)}
+
+
+@pytest.mark.parametrize("gates", [{}, GATED], ids=["ungated", "gated"])
+async def test_a_spare_member_that_cannot_fit_does_not_strand_the_next(gates):
+    huge, small = member("huge", 1, gpu=8, **gates), member("small", 1, gpu=1, **gates)
+    rig = backfill(node("n", gpu=4), member("first", 1, gpu=1, node="n"), *old(huge, age=5))
+    rig.add(*old(small, age=4))
+    await rig.wait(1)
+    assert rig.claims.get("small") == ("planned", "n")
+
+
+async def test_a_gang_over_its_quota_reserves_nothing():
+    objects = node("n", gpu=8), *old(*gang("g", 4, gpu=1))
+    rig = Rig(*objects, enabled=["Backfill", "PoolQuota"], args=gpu_quota(2))
+    await rig.wait(1)
+    assert reserved(rig) == {}
+
+
+async def test_a_pod_long_past_kueue_s_deadline_is_not_waited_for():
+    stays = on("a", "x", 1, labels={"kueue.x-k8s.io/max-exec-time-seconds": "10"})
+    rig = backfill(node("a", gpu=2), stays, *old(pod("big", gpu=2)))
+    await rig.wait(86400)
+    assert reserved(rig) == {}
+
+
+async def test_kueue_s_label_is_read_from_the_job():
+    label = {"kueue.x-k8s.io/max-exec-time-seconds": "500"}
+    job = manifest("batch/v1", "Job", "j", "default", label, spec={}, status={"startTime": STARTED})
+    running = made_by("Job", "j", on("a", "x", 1, **ENDS))
+    rig = backfill(node("a", gpu=2), job, *running, *old(pod("big", gpu=2)))
+    await rig.wait(0)
+    assert rig.queue["big"].expected_start == NOW + 500
+
+
+async def test_with_gpu_shares_the_node_that_is_free_soonest_is_reserved(monkeypatch):
+    monkeypatch.setattr(FlakyApi, "live", False)  # So there is no node lock to take.
+    rig = Rig(hami_node("a", 1), hami_node("b", 1), enabled=["Backfill", "GPUShare"])
+    for name, seconds in (("a", 90000), ("b", 100)):
+        rig.add(share(f"on-{name}", percent=60, activeDeadlineSeconds=seconds))
+        await rig.bind(f"on-{name}", rig.filter(f"on-{name}", [name])[0])
+    rig.add(*old(share("big", percent=100)))
+    await rig.wait(0)
+    assert reserved(rig) == {"big": ("b",)}
+
+
+async def test_a_reservation_satisfies_nobody_s_affinity():
+    big = old(pod("big", gpu=2, labels={"app": "big"}))
+    rig = backfill(node("a", gpu=2), on("a", "x", 1, **ENDS), *big)
+    await rig.wait(0)
+    rig.add(*created(NOW, pod("f", affinity=affinity("podAffinity", {"app": "big"}), **GATED)))
+    await rig.wait(1)
+    assert rig.gated == ["f"]

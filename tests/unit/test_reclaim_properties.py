@@ -36,7 +36,7 @@ def random_tree(dice, amount, parent=None, depth=0):
 class World:
     def __init__(self, seed):
         self.dice = dice = random.Random(seed)
-        self.queues = {each["name"]: each for each in random_tree(dice, NODES * SIZE)}
+        self.queues = {each["name"]: each for each in self.random_queues()}
         self.sizes = dice.choice([[1], [1], [1, 2, 4], [1, 3]])
         args = {
             "queues": list(self.queues.values()),
@@ -46,10 +46,17 @@ class World:
         config = parse_policy(policy("decide", enabled, {"FairShare": args}))
         self.simulation = simulation = Simulation(config, seed, start=1.8e9)
         for i in range(NODES):
-            simulation.cluster.put(NODE, NODE.parse(node(f"n{i}", gpu=SIZE)))
+            made = node(f"n{i}", gpu=SIZE, cpu=8, labels={"new": str(i % 2)})
+            simulation.cluster.put(NODE, NODE.parse(made))
         self.victims, self.names, self.evictions = [], itertools.count(), 0
         simulation.on_victim = self.victims.append
         simulation.engine.on_evicted(self.check_eviction)
+
+    def random_queues(self):
+        return random_tree(self.dice, NODES * SIZE)
+
+    def random_requests(self):
+        return {"gpu": self.dice.choice(self.sizes)}
 
     def amounts(self, bound):
         """By queue. A queue's name starts with its parent's."""
@@ -72,10 +79,10 @@ class World:
 
     def arrive(self):
         dice = self.dice
-        leaf = dice.choice([name for name, each in self.queues.items() if each["namespaces"]])
+        leaf = dice.choice([name for each in self.queues.values() for name in each["namespaces"]])
         spec = {"priority": dice.choice([0, 0, 5]), "restartPolicy": "Never"}
         made = pod(
-            "p", namespace=leaf, gpu=dice.choice(self.sizes), **spec, **dice.choice([{}, GATED])
+            "p", namespace=leaf, **self.random_requests(), **spec, **dice.choice([{}, GATED])
         )
         for _ in range(dice.randint(1, 6)):
             self.submit(POD.parse(made))
@@ -102,8 +109,45 @@ class World:
         return held[name] >= self.queues[name].get("limit", {}).get(GPU, NODES * SIZE)
 
 
+class MixedWorld(World):
+    """Queues guarantee GPUs, processors or both, and half of the nodes are in a second pool too."""
+
+    def random_queues(self):
+        dice = self.dice
+        for queue in super().random_queues():
+            amounts = queue["guarantee"] | {"cpu": dice.randint(0, 12)}
+            named = dice.choice([[GPU], ["cpu"], [GPU, "cpu"]])
+            yield queue | {"guarantee": {each: amounts[each] for each in named}}
+            if queue["namespaces"] and dice.random() < 0.5:
+                second = team(
+                    f"also-{queue['name']}", dice.randint(0, 4), nodeSelector={"new": "1"}
+                )
+                yield second | {"namespaces": queue["namespaces"]}
+
+    def random_requests(self):
+        return {"gpu": self.dice.choice([0, 1, 1, 2]), "cpu": self.dice.randint(1, 4)}
+
+    def check_eviction(self, _victim):
+        self.evictions += 1
+
+
+SEEDS = range(int(os.environ.get("RECLAIM_SEEDS", "25")))
+
+
 @pytest.mark.anyio
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RECLAIM_SEEDS", "25"))))
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_evictions_end_with_several_resources_and_pools(seed):
+    world = MixedWorld(seed)
+    for _ in range(15):
+        world.arrive()
+        await world.come_to_rest()
+    before = world.evictions
+    await world.simulation.run_until(world.simulation.now + 600)
+    assert world.evictions == before
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_evictions_end_and_guarantees_hold(seed):
     world = World(seed)
     for _ in range(20):

@@ -124,7 +124,7 @@ class Engine:
         if parts.units.is_settled(pod):
             return parts.evaluator.choose(pod, nodes, pick=decide)  # A replay holds nothing.
         member = parts.units.track(pod)
-        member.attempted, member.error = pod, ""
+        member.attempted, member.error, member.absent = pod, "", False
         parts.planner.begin_attempt(member)
         if refusal := parts.queue.turn(member, pod):
             choice = Choice(Verdicts(nodes))

@@ -202,6 +202,9 @@ class Planner:
         for plan in list(self.plans):
             if self.under_way(plan):
                 plan.expires = min(now + PATIENCE_SECONDS, plan.limit)
+            if plan.expires <= now and not plan.leaving:
+                for uid, claim in plan.claims.items():
+                    self._units.members[uid].absent = claim.state.soft
             awaited = filter(None, map(self._cluster.placed.get, plan.awaited))
             if any(not each.terminating and each.uid not in requested for each in awaited):
                 self.cancel(plan, "a pod that was to leave is staying")

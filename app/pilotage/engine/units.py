@@ -71,6 +71,8 @@ class Member:
     forget_at: float = math.inf
     # Its gate is left alone before then. It is infinite once a patch is on its way.
     ungate_after: float = 0
+    # Room was held for it until the time ran out, and kube-scheduler has not brought it since.
+    absent: bool = False
 
     @property
     def on_its_way(self) -> bool:
@@ -157,6 +159,13 @@ class Unit:
     declined: Declined | None = None
     recalls: int = 0
     recall_after: float = 0
+    # A queue plugin has had a pod evicted for it.
+    has_evicted: bool = False
+
+    @property
+    def evicted_in_vain(self) -> bool:
+        """kube-scheduler may have a reason that we do not know, so nobody else is evicted."""
+        return self.has_evicted and any(each.absent for each in self.members.values())
 
     def cooling_down(self, now: float) -> str:
         """Why the gang may not be planned again yet, if it may not."""

@@ -73,8 +73,8 @@ class WhatIf:
         parts = self._parts
         hooks = parts.profiles.of(pod).hooks("make_room")
         for hook in hooks if not parts.preemption.plan_of(pod) else ():
-            rule = hook(parts.lanes.entry_for(pod).view)
-            if isinstance(rule, Evict) and (found := parts.preemption.propose_by(pod, hook, rule)):
+            rule = hook((entry := parts.lanes.entry_for(pod)).view)
+            if isinstance(rule, Evict) and (found := parts.reclaiming.propose(entry, hook, rule)):
                 return rule.why, found
         return None
 

@@ -47,13 +47,14 @@ class Evict:
     """Evict the cheapest of the pods that `may_go`, if all of the unit then fits.
 
     `allows` judges the whole set, in which a gang that goes whole is one group and any other victim
-    is its own. Victims of a lower `cost` are always preferred. Each gets an Event that says `why`.
-    If none would do, the plugin is asked `again` at that time, or sooner if room is freed.
+    is its own. Victims of a lower `cost` together are always preferred. Each gets an Event that
+    says `why`. If none would do, the plugin is asked `again` at that time, or sooner if room is
+    freed. The search takes pods off their nodes as it goes, but not before it first calls `may_go`.
     """
 
     may_go: Callable[[Pod], bool]
     _: KW_ONLY
     why: str
     allows: Callable[[Sequence[Sequence[Pod]]], bool] = lambda _: True
-    cost: Callable[[Pod], float] = lambda _: 0
+    cost: Callable[[Sequence[Pod]], float] = lambda _: 0
     again: float = math.inf

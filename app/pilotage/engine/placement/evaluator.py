@@ -9,7 +9,7 @@ import numpy as np
 
 from pilotage.cluster import Cluster, Mask, NodeInfo, Nodes
 from pilotage.cluster.arrays import extremes
-from pilotage.engine.ledger import Ledger, UpTo
+from pilotage.engine.ledger import Ledger, State, UpTo
 from pilotage.engine.plan import Domain
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.results import Ranked, Scores, Verdicts
@@ -131,7 +131,7 @@ class Evaluator:
             if not verdicts.feasible:
                 return Choice(verdicts)
             with self._cluster.trial():
-                if self._lift_nominated():
+                if self._lift_uncertain(pod):
                     # A nominated pod may never come, so the pod must fit without it as well.
                     for plugin, each in pipeline.filter(pod, nodes).found:
                         each.mask = each.mask & verdicts.fits
@@ -155,7 +155,7 @@ class Evaluator:
         beside_claims = self.tries_beside_claims(pod)
         with self.view(pod, beside_claims=beside_claims):
             if not beside_claims:
-                self._lift_nominated()
+                self._lift_uncertain(pod)
             return self._profiles.of(pod).score(pod, nodes)
 
     def _pick(
@@ -170,8 +170,12 @@ class Evaluator:
         position = int(verdicts.fits.nonzero()[0][best[self.random.randrange(len(best))]])
         return Choice(verdicts, scores, position, pipeline.assign(pod, nodes[position]))
 
-    def _lift_nominated(self) -> bool:
-        nominated = sorted(uid for uid in self._ledger.nominated if uid in self._cluster.placed)
-        for uid in nominated:
+    def _lift_uncertain(self, pod: Pod) -> bool:
+        """Lift the nominated pods, and those in reserved room if they could satisfy this one."""
+        uids = set(self._ledger.nominated)
+        if follows_binds(pod):
+            uids.update(uid for uid, each in self._ledger.soft.items() if each.state is State.HELD)
+        present = sorted(uid for uid in uids if uid in self._cluster.placed)
+        for uid in present:
             self._cluster.lift(uid)
-        return bool(nominated)
+        return bool(present)

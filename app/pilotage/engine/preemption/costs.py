@@ -20,7 +20,7 @@ class Cost(NamedTuple):
     """Compared field by field. `resources` adds up the victims' shares of the cluster."""
 
     violations: int = 0
-    # The highest that a plugin's rule has given any of them.
+    # What a plugin's rule has said that they cost.
     penalty: float = 0
     top_priority: float = -math.inf
     resources: float = 0
@@ -65,7 +65,7 @@ class VictimCost:
         now: float,
     ) -> None:
         self.leaving, self.unrecorded = leaving, unrecorded
-        self.penalty: Callable[[Pod], float] = lambda _: 0
+        self.penalty: Callable[[Sequence[Pod]], float] = lambda _: 0
         self._leaving_uids = {each.uid for each in leaving}
         self._cluster, self._groups, self._status_of, self._now = cluster, groups, status_of, now
         self._gangs: dict[tuple[str, str], _RunningGang] = {}
@@ -103,7 +103,7 @@ class VictimCost:
         resources = round(sum(map(self._share, victims)), _DIGITS)
         work = sum(self._now - pod.started for pod in victims if pod.started)
         top = max(priorities, default=-math.inf)
-        penalty = max(map(self.penalty, victims), default=0)
+        penalty = self.penalty(victims) if victims else 0
         return Cost(violations, penalty, top, resources, len(victims), sum(priorities), work)
 
     def costliest_first(self, victims: Iterable[Pod], *, small_first: bool = False) -> list[Pod]:
@@ -119,7 +119,7 @@ class VictimCost:
                 hits[gang] += 1
                 if hits[gang] > gang.spare and pod.uid not in self._lost:
                     breaking.add(pod.uid)
-        ranked.sort(key=lambda pod: (-self.penalty(pod), -pod.priority, pod.uid not in breaking))
+        ranked.sort(key=lambda pod: (-self.penalty([pod]), -pod.priority, pod.uid not in breaking))
         violating = self.violating(ranked)
         return sorted(ranked, key=lambda pod: pod.uid not in violating)
 

@@ -1,6 +1,6 @@
 """Preempting for a pod or its whole gang: whether to, and turning a proposal into a plan."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from pilotage.cluster import Cluster, Nodes
@@ -88,10 +88,15 @@ class Preemption:
             return None
         return self._search(pod, among, self._rules[evicting], self.cost_for(pod), evicting)
 
-    def propose_by(self, pod: Pod, hook: Hook, given: Evict) -> Proposal | None:
-        """As `propose`, by a plugin's rule. The victims are in the order in which to evict them."""
-        rule, cost = self._plugin_rule(pod, hook, given)
-        return self._search(pod, None, rule, cost, evicting=True)
+    def propose_by(
+        self, pods: Sequence[Pod], hook: Hook, given: Evict, among: Nodes | None = None
+    ) -> Proposal | None:
+        """As `propose`, by the rule that a plugin gave for just these pods of a unit.
+
+        The victims are in the order in which to evict them.
+        """
+        rule, cost = self._plugin_rule(pods[0], hook, given)
+        return self._search(pods[0], among, rule, cost, True, {each.uid for each in pods})
 
     def still_allows(self, plan: Plan, hook: Hook, given: Evict) -> bool:
         """Call it in a trial."""
@@ -184,8 +189,15 @@ class Preemption:
         return rule, cost
 
     def _search(
-        self, pod: Pod, among: Nodes | None, rule: Rule, cost: VictimCost, evicting: bool
+        self,
+        pod: Pod,
+        among: Nodes | None,
+        rule: Rule,
+        cost: VictimCost,
+        evicting: bool,
+        only: Collection[str] = (),
     ) -> Proposal | None:
+        """`only` has the UIDs of those that are to start, of a gang with spare members."""
         if (scope := self.scope(pod)) is None:
             return None
         nodes = self._cluster.all_nodes() if among is None else among
@@ -193,6 +205,8 @@ class Preemption:
             with self._searching(pod, rule, cost, evicting) as proposals:
                 return proposals.for_pod(pod, self._within(scope.domain, nodes))
         request = self._request(scope)
+        if only and scope.needed:
+            request = request._replace(members=[p for p in request.members if p.uid in only])
         with self._searching(request.weakest, rule, cost, evicting) as proposals:
             return proposals.for_gang(self._gangs.placer(request), request.needed, nodes)
 

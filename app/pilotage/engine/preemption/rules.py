@@ -98,7 +98,7 @@ class PluginRule:
     ) -> None:
         self._hook, self._rule, self._cost, self._barred = hook, rule, cost, barred
         self._may_go: dict[str, bool] = {}
-        self._penalties: dict[str, float] = {}
+        self._penalties: dict[tuple[str, ...], float] = {}
 
     def promising(self, pod: Pod, nodes: Nodes) -> Nodes:
         """The emptiest first, since the least must leave them."""
@@ -121,8 +121,9 @@ class PluginRule:
             return False
         return self._hook.callback(lambda: bool(self._rule.allows(groups))) is True
 
-    def penalty(self, victim: Pod) -> float:
-        if (known := self._penalties.get(victim.uid)) is None:
-            answer = self._hook.callback(lambda: float(self._rule.cost(victim)))
-            known = self._penalties[victim.uid] = math.inf if answer is SKIP else max(0, answer)
+    def penalty(self, victims: Sequence[Pod]) -> float:
+        uids = tuple(each.uid for each in victims)
+        if (known := self._penalties.get(uids)) is None:
+            answer = self._hook.callback(lambda: float(self._rule.cost(victims)))
+            known = self._penalties[uids] = math.inf if answer is SKIP else max(0, answer)
         return known

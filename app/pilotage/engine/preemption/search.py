@@ -113,8 +113,14 @@ class Search:
         """The `given` victims, and as few more from this node as the pod needs."""
         with self._cluster.trial():
             self._lift(given)
-            found = [list(given)] if self._fits(pod, node) else self._clear(pod, node, given)
-        allowed = (victims for victims in found if victims and self.allows(pod, victims))
+            fits = self._fits(pod, node)
+            candidates = [] if fits else [each for each in node.pods if self.allows(pod, [each])]
+        found = [list(given)] if fits else self._clear(pod, node, given, candidates)
+        allowed = [victims for victims in found if victims and self.allows(pod, victims)]
+        if found and candidates and not allowed:
+            # Each may go, but not these together. So start again from a set that may all go.
+            found = self._clear(pod, node, given, self._together(pod, given, candidates))
+            allowed = [victims for victims in found if victims and self.allows(pod, victims)]
         options = (Option(self.cost.extra(victims), node.name, victims) for victims in allowed)
         return min(options, key=lambda each: each.cost, default=None)
 
@@ -177,20 +183,31 @@ class Search:
                 going[:0] = group
         return going
 
-    def _clear(self, pod: Pod, node: NodeInfo, given: Sequence[Pod]) -> list[list[Pod]]:
-        """Lift everything on the node that may go, and put back each that the pod can live with."""
-        candidates = [each for each in node.pods if self.allows(pod, [each])]
-        self._lift(candidates)
-        if not candidates or not self._fits(pod, node):
-            return []
+    def _together(self, pod: Pod, given: Sequence[Pod], candidates: list[Pod]) -> list[Pod]:
+        """As many as may go on top of the `given` victims, the cheapest first."""
+        going: list[Pod] = []
+        for each in reversed(self.cost.costliest_first(candidates)):
+            self._runs += 1
+            if self.allows(pod, [*given, *going, each]):
+                going.append(each)
+        return going
+
+    def _clear(
+        self, pod: Pod, node: NodeInfo, given: Sequence[Pod], candidates: list[Pod]
+    ) -> list[list[Pod]]:
+        """Lift them all, and put back each that the pod can live with."""
         found: list[list[Pod]] = []
-        # Sparing the large pods first may take several small ones, where one large one would do.
-        for small_first in (False, True):
-            ranked = self.cost.costliest_first([*given, *candidates], small_first=small_first)
-            with self._cluster.trial():
-                found.append([each for each in ranked if not self._can_stay(each, pod, node)])
-            if len(found[0]) < 2 or len({id(each.spec) for each in ranked}) == 1:
-                break
+        with self._cluster.trial():
+            self._lift([*given, *candidates])
+            if not candidates or not self._fits(pod, node):
+                return []
+            # Sparing the large pods first may take several small ones, where one would do.
+            for small_first in (False, True):
+                ranked = self.cost.costliest_first([*given, *candidates], small_first=small_first)
+                with self._cluster.trial():
+                    found.append([each for each in ranked if not self._can_stay(each, pod, node)])
+                if len(found[0]) < 2 or len({id(each.spec) for each in ranked}) == 1:
+                    break
         return found
 
     def _can_stay(self, victim: Pod, pod: Pod, node: NodeInfo) -> bool:

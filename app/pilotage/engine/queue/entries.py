@@ -37,6 +37,8 @@ class Entry:
     together: bool = False
     # Its gang runs, and is short of members without it.
     completes: bool = False
+    # Its gang runs, and these younger members ask for something else. They need not wait for it.
+    others: tuple["Entry", ...] = ()
     # It is `None` once the unit has left the queue, or has been filed again.
     lane: "Lane | None" = None
     # The number of the last walk that came to it.
@@ -64,7 +66,7 @@ class Lane:
     `entries` are in order, and `arrivals` have yet to be sorted in.
     """
 
-    key: tuple[Size, str, str | None, bool]
+    key: tuple[Size, str, str | None, bool, Unit | None]
     entries: list[Entry] = field(default_factory=list)
     arrivals: dict[Entry, None] = field(default_factory=dict)
     sorted_at: float = 0

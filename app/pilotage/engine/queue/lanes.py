@@ -19,6 +19,7 @@ from pilotage.model import Pod
 # Keys may change with time alone, so lanes are sorted again, this many keys a step.
 RESORT_AFTER_SECONDS = 5.0
 RESORTED_A_STEP = 128
+MAX_OTHERS = 8
 
 
 class Lanes:
@@ -82,6 +83,7 @@ class Lanes:
                 entry.view.namespace,
                 queue_of(entry.pipeline, entry.pod),
                 entry.completes,
+                unit if entry.others else None,
             )
             if (lane := self._lanes.get(key)) is None:
                 lane = self._lanes[key] = Lane(key, sorted_at=self._clock.now())
@@ -168,7 +170,20 @@ class Lanes:
             bool(status.needed),
             bool(status.placed and status.missing),
         )
+        if not entry.together:
+            entry.others = tuple(self._others(entry, status.waiting))
         return entry
+
+    def _others(self, entry: Entry, waiting: Sequence[Pod]) -> Iterator[Entry]:
+        """One for the oldest member of each further size."""
+        seen = {self._room.need_of(entry.pod)}
+        for pod in sorted(waiting, key=_age):
+            need, member = self._room.need_of(pod), entry.unit.members.get(pod.uid)
+            if need not in seen and len(seen) <= MAX_OTHERS and member and self._waits(member):
+                seen.add(need)
+                other = self._made(entry.unit, [pod], 1)
+                other.completes = entry.completes
+                yield other
 
     def _made(self, unit: Unit, pods: Sequence[Pod], needed: int) -> Entry:
         view = view_of(unit.gang or pods[0].key, pods[:needed], self._clock.now())

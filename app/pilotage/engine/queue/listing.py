@@ -177,6 +177,8 @@ class Listing:
         possible = sum(min(int(room.capacity(need).sum()), count) for need, count in size.counts)
         if possible < size.needed:
             return "it would not fit even if the nodes that it may use were empty"
+        if entry.unit.evicted_in_vain:
+            return "waiting for room: kube-scheduler did not use what was reclaimed for it"
         lacking = dict.fromkeys(name for each in size.counts for name in room.lacking(*each))
         return f"waiting for {some_of(list(lacking))}" if lacking else "waiting for room"
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from pilotage.cluster import Cluster
+import numpy as np
+
+from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
 from pilotage.engine.pacing import rest_until
@@ -11,10 +13,12 @@ from pilotage.engine.plan import Plan
 from pilotage.engine.planner import Planner
 from pilotage.engine.preemption.evictions import RETRY_SECONDS, Evictions, PodRoom
 from pilotage.engine.preemption.preemption import Preemption
+from pilotage.engine.preemption.search import Proposal
 from pilotage.engine.queue.entries import Entry
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.units import Member
 from pilotage.framework import Api, Evict, evict_all
+from pilotage.model import Pod
 
 
 class Reclaiming:
@@ -40,10 +44,18 @@ class Reclaiming:
         """Searches that find nothing get a tenth of the time, and a refused eviction a pause."""
         return max(self._rests_until, entry.unit.members[entry.pod.uid].evict_after)
 
+    def propose(self, entry: Entry, hook: Hook, rule: Evict) -> Proposal | None:
+        """The victims that would let the unit start. Nothing changes."""
+        if entry.unit.evicted_in_vain:
+            return None
+        members = entry.unit.members
+        pods = [members[p.uid].pod if p.uid in members else p for p in entry.view.pods]
+        return self._preemption.propose_by(pods, hook, rule, self._sure_nodes(entry))
+
     def start(self, entry: Entry, hook: Hook, rule: Evict) -> bool:
         """Hold room for the whole unit and evict for it, if the rule leaves enough victims."""
         member, started = entry.unit.members[entry.pod.uid], self._clock.now()
-        proposal = self._preemption.propose_by(member.pod, hook, rule) if self.acts else None
+        proposal = self.propose(entry, hook, rule) if self.acts else None
         if proposal is None:
             self._rests_until = rest_until(started, self._clock.now())
             return False
@@ -57,6 +69,17 @@ class Reclaiming:
             self._planner.run(plan, self._evict(member, room, cause))
             room.task = plan.task
         return True
+
+    def _sure_nodes(self, entry: Entry) -> Nodes:
+        """Where kube-scheduler has reasons that we do not know, only its own offers are sure."""
+        nodes = self._cluster.all_nodes()
+        for pod in entry.view.pods:
+            member = entry.unit.members.get(pod.uid)
+            last = member.rejected if member else None
+            if pod.spec.resource_claims or (last and last.tried):
+                offered = last.offered if last and not last.inherited else ()
+                nodes = nodes.where(np.isin(nodes.rows, offered))
+        return nodes
 
     def _holds(self, entry: Entry, hook: Hook, plan: Plan) -> bool:
         """Whether the plugin would still let these victims go, as queues and their use now are."""
@@ -85,6 +108,10 @@ class _ReclaimedRoom(PodRoom):
     def __init__(self, evictions: Evictions, member: Member, holds: Callable[[], bool]) -> None:
         super().__init__(evictions, member, lambda: None)
         self._holds = holds
+
+    def evicted(self, victim: Pod) -> None:
+        self._member.unit.has_evicted = True
+        super().evicted(victim)
 
     def is_still_wanted(self, plan: Plan, *, first: bool) -> bool:
         if first and super().is_still_wanted(plan, first=first) and not self._holds():

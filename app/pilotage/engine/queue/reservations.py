@@ -213,7 +213,15 @@ class Reservations:
     ) -> list[Pod]:
         with self._cluster.trial():
             layout = self._gangs.placer(request).fill(domain, nodes, request.needed, room=waiting)
-        return layout.placed if len(layout.placed) >= request.needed else []
+            fits = len(layout.placed) >= request.needed and self._fit_as_usage(layout.placed)
+        return layout.placed if fits else []
+
+    def _fit_as_usage(self, placed: list[Pod]) -> bool:
+        """Reserved room counts against no share, so members that passed singly may not together."""
+        for each in placed[:-1]:
+            self._cluster.lift(each.uid)
+            self._cluster.place(replace(each, reserved=False))
+        return len(placed) == 1 or self._evaluator.fits_where_placed(placed[-1], recheck=True)
 
     def _basis(self, entry: Entry, wait: Wait, nodes: set[str]) -> Hashable:
         pods = frozenset(uid for name in nodes for uid in self._cluster.nodes[name].by_uid)

@@ -13,6 +13,8 @@ from pilotage.model import Pod
 
 # How many nodes the filters may turn down before a search gives up.
 MAX_UNFIT_NODES = 200
+# How many nodes may turn out to be free later than forecast, before the next is taken as it is.
+MAX_PUT_OFF_NODES = 200
 
 # For each pod, when it will be gone, as `WaitFor.ends` says.
 Ends = Callable[[Sequence[Pod]], list[float | None]]
@@ -99,7 +101,7 @@ class Waiting:
         self._cluster, self._evaluator, self._room = cluster, evaluator, room
         self._forecast_for, self._held, self._own = forecast_for, held, own
         self._ranked: dict[tuple[Need, Nodes], list[tuple[Wait, bool, str]]] = {}
-        self._unfit = 0
+        self._unfit = self._put_off = 0
 
     @property
     def exhausted(self) -> bool:
@@ -120,11 +122,18 @@ class Waiting:
             node = self._cluster.nodes[name]
             if (waits := forecast.waits(node)) and waits[0] > wait:  # A member has come here.
                 heapq.heapreplace(ranked, (waits[0], elsewhere, name))
-            elif waits and self._clear(pod, node, forecast):
-                return node
-            else:
+            elif not (waits and (ended := self._must_end(pod, node, forecast))):
                 self._unfit += bool(waits)
                 heapq.heappop(ranked)
+            elif ended[-1][0] > wait.until and self._put_off < MAX_PUT_OFF_NODES:
+                # A filter needs more than the forecast knows, as for shares of a GPU.
+                self._put_off += 1
+                heapq.heapreplace(ranked, (wait._replace(until=ended[-1][0]), elsewhere, name))
+            else:
+                for time, other in ended:
+                    self._cluster.lift(other.uid)
+                    self.cost = self.cost.plus(Wait(time, forecast.share(other, node)))
+                return node
         return None
 
     @contextmanager
@@ -136,21 +145,15 @@ class Waiting:
             self.cost = cost
             self._ranked.clear()
 
-    def _clear(self, pod: Pod, node: NodeInfo, forecast: Forecast) -> bool:
-        """Let pods end in their order until this one fits."""
-        ending, ended = [each for each in forecast.ending(node) if each[1].uid not in self._own], []
+    def _must_end(self, pod: Pod, node: NodeInfo, forecast: Forecast) -> list[tuple[float, Pod]]:
+        """The pods that end, in their order, until this one fits. None, if it never does."""
+        ending = [each for each in forecast.ending(node) if each[1].uid not in self._own]
         with self._cluster.trial():
-            for time, other in ending:
+            for count, (_, other) in enumerate(ending, 1):
                 self._cluster.lift(other.uid)
-                ended.append((time, other))
                 if self._has_resources(pod, node) and self._evaluator.fits(pod, node):
-                    break
-            else:
-                return False
-        for time, other in ended:
-            self._cluster.lift(other.uid)
-            self.cost = self.cost.plus(Wait(time, forecast.share(other, node)))
-        return True
+                    return ending[:count]
+        return []
 
     def _has_resources(self, pod: Pod, node: NodeInfo) -> bool:
         return all(node.free(name) >= asked for name, asked in checked(self._room.need_of(pod)))

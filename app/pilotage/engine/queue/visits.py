@@ -17,6 +17,8 @@ from pilotage.framework import Evict, WaitFor
 
 # Beyond the first of each lane, a walk asks this many units that cannot fit for a rule.
 MAX_LOOKS = 200
+# In one walk, victims are sought for this many kinds of pod in each lane.
+MAX_KINDS_SEARCHED = 8
 # After this many searches for a reservation have failed in one walk, units rest between searches.
 MAX_FAILED_SEARCHES = 8
 SEARCH_REST_SECONDS = 30.0
@@ -58,16 +60,28 @@ class Visits:
         if why := entry.unit.cooling_down(self._clock.now()):
             reservations.drop(entry.unit, why)
             return Outcome.WAITS
-        passed = tuple(each for each in reservations.all if reservations.lets_pass(each, entry))
-        if may_fit := self._room.may_fit(entry.size, lent=bool(passed)):
-            if not self._is_admitted(walk, entry):
-                return Outcome.WAITS
-            if self._start(walk, entry, passed):
-                return Outcome.STARTED
+        passed = self._passed_by(entry)
+        may_fit = self._room.may_fit(entry.size, lent=bool(passed))
+        admitted = may_fit and self._is_admitted(walk, entry)
+        if admitted and self._start(walk, entry, passed):
+            return Outcome.STARTED
+        if any(self._start_instead(walk, each) for each in entry.others):
+            return Outcome.STARTED
+        if may_fit and not admitted:
+            return Outcome.WAITS
         outcome = self._make_room(walk, entry, lane)
         if outcome is Outcome.LANE_WAITS and (may_fit or self._could_backfill(entry)):
             return Outcome.WAITS
         return outcome
+
+    def _passed_by(self, entry: Entry) -> tuple[Reservation, ...]:
+        reservations = self._reservations
+        return tuple(each for each in reservations.all if reservations.lets_pass(each, entry))
+
+    def _start_instead(self, walk: Walk, entry: Entry) -> bool:
+        passed = self._passed_by(entry)
+        may_fit = self._room.may_fit(entry.size, lent=bool(passed))
+        return may_fit and not self._admission.refusal(entry) and self._start(walk, entry, passed)
 
     def _could_backfill(self, entry: Entry) -> bool:
         """A unit further back may end soon enough to use reserved room."""
@@ -89,15 +103,16 @@ class Visits:
         """Evict for a unit that does not fit, or else reserve for it, as plugins say."""
         given = [(hook, hook(entry.view)) for hook in entry.pipeline.hooks("make_room")]
         evicting = [(hook, each) for hook, each in given if isinstance(each, Evict)]
-        lane.idle = not (evicting or self._reservations.of(entry.unit))
+        lane.idle = not (evicting or entry.others or self._reservations.of(entry.unit))
         if any(self._reclaim(walk, entry, lane, *each) for each in evicting):
             return Outcome.STARTED
         waiting = [(hook, each) for hook, each in given if isinstance(each, WaitFor)]
         hook, rule = min(waiting, key=lambda each: each[1].after, default=(None, None))
         if not given or (rule and self._reservations.contenders(entry) >= rule.limit):
             self._reservations.drop(entry.unit, "units that are ahead have reserved")
-            return Outcome.LANE_WAITS
-        if not (hook and rule) or self._clock.now() < rule.after:
+            if not evicting:
+                return Outcome.LANE_WAITS
+        elif not (hook and rule) or self._clock.now() < rule.after:
             self._reservations.drop(entry.unit, "no plugin asks for a reservation")
             walk.again_at(rule.after if rule else math.inf)
         elif self._is_admitted(walk, entry) and self._reserve(walk, entry, lane, hook, rule):
@@ -106,8 +121,11 @@ class Visits:
         return Outcome.WAITS if walk.looks < MAX_LOOKS else Outcome.LANE_WAITS
 
     def _reclaim(self, walk: Walk, entry: Entry, lane: Lane, hook: Hook, rule: Evict) -> bool:
-        """A search that finds nothing stands for the rest of the unit's lane."""
-        if lane in walk.searched or not self._is_admitted(walk, entry):
+        """A search that finds nothing stands for the units of the lane that have the same spec."""
+        failed, spec = walk.searched.setdefault(lane, []), entry.pod.spec
+        if spec in failed or len(failed) >= MAX_KINDS_SEARCHED or entry.unit.evicted_in_vain:
+            return False
+        if not self._is_admitted(walk, entry):
             return False
         if self._clock.now() < (due := self._reclaiming.not_before(entry)):
             walk.again_at(due)
@@ -115,7 +133,7 @@ class Visits:
         walk.work += FILTER_WORK
         if self._reclaiming.start(entry, hook, rule):
             return True
-        walk.searched.add(lane)
+        failed.append(spec)
         walk.again_at(max(rule.again, self._clock.now() + 1))
         walk.note_refusal(self._clock.epoch)
         return False

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pilotage.engine.queue.entries import Entry, Lane, Order
 from pilotage.engine.runtime.sort_keys import SortKey
 from pilotage.framework import Reject
+from pilotage.model.pod_spec import PodSpec
 
 # Work is counted in visits. Running the filters for a unit costs that many of them.
 FILTER_WORK = 25
@@ -34,8 +35,8 @@ class Walk:
     def __init__(self, order: Order, eased: int, *, repeat: bool) -> None:
         self.eased, self.repeat, self.due = eased, repeat, math.inf
         self.refusals: dict[Hashable, Reject] = {}
-        # The lanes for which no victims were found.
-        self.searched: set[Lane] = set()
+        # By lane, the specs of the pods for which no victims were found.
+        self.searched: dict[Lane, list[PodSpec]] = {}
         self.refused_at: int | None = None
         self.is_worth: Callable[[Lane], bool] = lambda _: True
         # A unit has been admitted since the keys were read.
