@@ -171,3 +171,15 @@ async def test_a_gang_that_its_limit_keeps_out_for_ever_reserves_nothing():
     )
     await rig.wait(1)
     assert reserved(rig) == {}
+
+
+async def test_reclaim_takes_no_victims_for_another_unit_s_reservation():
+    objects = node("n", gpu=4), *pods_of("a", 4, node="n", **ENDS)
+    big = old(pod("big", namespace="b", gpu=3, preemptionPolicy="Never"))
+    queues = [team("a"), team("b", 3), team("default", 1)]
+    rig = rig_of(*objects, *big, queues=queues, enabled=["Backfill"])
+    victims = evictions(rig)
+    await rig.wait(0)
+    rig.add(*created(NOW, pod("taker", gpu=1)))
+    await rig.wait(1)
+    assert (reserved(rig), victims) == ({"big": ("n",)}, [])

@@ -108,7 +108,7 @@ class Parts:
         self.admission = admission = Admission(cluster, clock, units, *placing, gates)
         self.reservations = held = Reservations(cluster, clock, ledger, *placing)
         self.reclaiming = Reclaiming(
-            cluster, api, clock, planner, preemption, evictions, acts=wakes
+            cluster, api, clock, planner, preemption, evictions, held, acts=wakes
         )
         visits = Visits(clock, room, order, admission, held, self.reclaiming)
         paced = api.live and wakes

@@ -81,7 +81,7 @@ class Reclaim:
         )
 
     def allows(self, groups: Sequence[Sequence[Pod]]) -> bool:
-        """Only the largest victim of a queue may take it below its guarantee."""
+        """Only a queue's largest victim may take it below its guarantee, and not for a surplus."""
         lost: dict[Queue, Losses] = {}
         sides: dict[Queue, Queue] = {}
         for group in groups:
@@ -99,7 +99,7 @@ class Reclaim:
                 lost.setdefault(queue, []).append(amount)
         surplus = any(each not in self.guaranteed for each in sides.values())
         return all(
-            self._is_unprotected(queue, each)
+            self._is_unprotected(queue, each, may_dip=not surplus)
             and (queue not in sides or self._borrows(queue, each, sides[queue]))
             # A queue of another pool, on the same nodes, must have no claim afterwards either.
             and (queue in sides or not surplus or self._keeps_its_share(queue, each))
@@ -131,12 +131,14 @@ class Reclaim:
                     lost.setdefault(queue, Counter()).update(held)
         return lost
 
-    def _is_unprotected(self, queue: Queue, lost: Losses) -> bool:
+    def _is_unprotected(self, queue: Queue, lost: Losses, *, may_dip: bool) -> bool:
         """Within all of its own guarantee, it could take the room straight back."""
         if queue.frozen or not queue.definition.reclaimable:
             return False
         named = {each for amounts in lost for each in covered(queue, amounts)}
-        return not named or any(self._is_above(queue, lost, each) for each in named)
+        if may_dip:
+            return not named or any(self._is_above(queue, lost, each) for each in named)
+        return not named or any(self._left(queue, lost, r) >= queue.guarantee[r] for r in named)
 
     def _borrows(self, queue: Queue, lost: Losses, own_side: Queue) -> bool:
         if own_side not in self.guaranteed:
@@ -163,15 +165,23 @@ class Reclaim:
 
 
 def falls_below_guarantee(usage: Usage, pod: Pod, victim: Pod, others: Sequence[Pod]) -> bool:
-    """Whether preempting it for another queue's pod would take a guarantee away."""
-    leaves = {each.pool: each for each in usage.queues_for(pod)}
+    """Whether preempting it would take a guarantee away.
+
+    A pod may take its own queue's, unless all that it would hold there is borrowed. It would then
+    be reclaimed, come back, and preempt again.
+    """
+    leaves, asked = usage.queues_for(pod), usage.asked_by([pod])
     going = [(each, usage.held_by(each)) for each in (victim, *others) if usage.is_counted(each)]
-    for leaf in usage.queues_on(victim):
-        for queue in apart(leaf, leaves[leaf.pool]) if leaf.pool in leaves else ():
+    may_borrow = any(not each.pool.shared.keys().isdisjoint(asked) for each in leaves)
+    for leaf in usage.queues_on(victim) if leaves else ():
+        for queue in leaf.path:
+            is_own = any(queue in each.path for each in leaves)
+            if is_own and (covered(queue, asked) or not may_borrow):
+                continue
             inside = [
                 held for each, held in going if any(queue in q.path for q in usage.queues_on(each))
             ]
-            for resource in queue.guarantee.keys() & usage.held_by(victim).keys():
+            for resource in covered(queue, usage.held_by(victim)):
                 after = queue.held.staying(resource) - sum(v.get(resource, 0) for v in inside)
                 if after < queue.guarantee[resource]:
                     return True

@@ -66,6 +66,9 @@ class LowerPriority:
         # A search has lifted the pods that are leaving, so one that still terminates is stuck.
         if victim.spec.priority >= pod.spec.priority or victim.terminating or self._barred(victim):
             return False
+        # The soft claims that give way to the pod are lifted. A turn in the queue stands.
+        if victim.uid in self._ledger.soft and not victim.reserved:
+            return False
         group = self._groups.by_member.get(pod.uid)
         return not (group and victim.uid in group.members)
 

@@ -15,6 +15,7 @@ from pilotage.engine.preemption.evictions import RETRY_SECONDS, Evictions, PodRo
 from pilotage.engine.preemption.preemption import Preemption
 from pilotage.engine.preemption.search import Proposal
 from pilotage.engine.queue.entries import Entry
+from pilotage.engine.queue.reservations import Reservations
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.units import Member
 from pilotage.framework import Api, Evict, evict_all
@@ -32,12 +33,13 @@ class Reclaiming:
         planner: Planner,
         preemption: Preemption,
         evictions: Evictions,
+        reservations: Reservations,
         *,
         acts: bool,
     ) -> None:
         self.acts = acts
         self._cluster, self._api, self._clock, self._planner = cluster, api, clock, planner
-        self._preemption, self._evictions = preemption, evictions
+        self._preemption, self._evictions, self._reservations = preemption, evictions, reservations
         self._rests_until = 0.0
 
     def not_before(self, entry: Entry) -> float:
@@ -71,8 +73,14 @@ class Reclaiming:
         return True
 
     def _sure_nodes(self, entry: Entry) -> Nodes:
-        """Where kube-scheduler has reasons that we do not know, only its own offers are sure."""
-        nodes = self._cluster.all_nodes()
+        """Where kube-scheduler has reasons that we do not know, only its own offers are sure.
+
+        On a node that is reserved against the unit, victims would go for the reservation's sake.
+        """
+        nodes, reservations = self._cluster.all_nodes(), self._reservations
+        for each in reservations.all:
+            if not reservations.lets_pass(each, entry):
+                nodes = nodes.where(~nodes.pick(self._cluster.named(each.nodes)))
         for pod in entry.view.pods:
             member = entry.unit.members.get(pod.uid)
             last = member.rejected if member else None
