@@ -101,17 +101,8 @@ def _replay(folder: Path, trace: Path, nodes: int, rules: Json) -> Replay:
     cluster, config = folder / "job-nodes.json", folder / "job-policy.json"
     cluster.write_bytes(orjson.dumps([node(f"n{i}", gpu=GPUS_A_NODE) for i in range(nodes)]))
     config.write_bytes(orjson.dumps(rules))
-    flags = (
-        "--jobs",
-        trace,
-        "--snapshot",
-        cluster,
-        "--config",
-        config,
-        "--checkpoint=3600",
-        "-o",
-        "json",
-    )
+    files = "--jobs", trace, "--snapshot", cluster, "--config", config
+    flags = *files, "--checkpoint=3600", "-o", "json"
     before = _children_seconds()
     printed = subprocess.check_output([PILOTAGE, "simulate", *flags], env=isolated_env(folder))
     seconds, waits = _children_seconds() - before, orjson.loads(printed)["waits"]
