@@ -17,6 +17,7 @@ from pilotage.engine.units import Unit
 from pilotage.framework import SKIP, Reject
 from pilotage.model import Pod
 from pilotage.model.frozen import FrozenMap
+from pilotage.model.pod_spec import PodSpec
 
 # How long the hooks are spared a unit for which one of them failed.
 RETRY_SECONDS = 5.0
@@ -67,6 +68,9 @@ class Lane:
     """
 
     key: tuple[Size, str, str | None, bool, Unit | None]
+    # That of its first pod. It is `mixed` once another has come with a different one.
+    spec: PodSpec
+    mixed: bool = False
     entries: list[Entry] = field(default_factory=list)
     arrivals: dict[Entry, None] = field(default_factory=dict)
     sorted_at: float = 0

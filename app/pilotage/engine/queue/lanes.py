@@ -86,7 +86,8 @@ class Lanes:
                 unit if entry.others else None,
             )
             if (lane := self._lanes.get(key)) is None:
-                lane = self._lanes[key] = Lane(key, sorted_at=self._clock.now())
+                lane = self._lanes[key] = Lane(key, entry.pod.spec, sorted_at=self._clock.now())
+            lane.mixed = lane.mixed or entry.pod.spec != lane.spec
             entry.lane, entry.size, self.entries[unit] = lane, lane.key[0], entry
             lane.arrivals[entry], lane.idle = None, False
             return entry

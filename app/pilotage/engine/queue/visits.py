@@ -110,7 +110,7 @@ class Visits:
         hook, rule = min(waiting, key=lambda each: each[1].after, default=(None, None))
         if not given or (rule and self._reservations.contenders(entry) >= rule.limit):
             self._reservations.drop(entry.unit, "units that are ahead have reserved")
-            if not evicting:
+            if not (evicting and lane.mixed):
                 return Outcome.LANE_WAITS
         elif not (hook and rule) or self._clock.now() < rule.after:
             self._reservations.drop(entry.unit, "no plugin asks for a reservation")
