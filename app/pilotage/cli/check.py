@@ -73,6 +73,7 @@ def log_warnings(policy: Policy) -> None:
 
 def _describe(policy: Policy, name: str) -> None:
     show(styled(f"{name} is valid. Its mode is {policy.mode}.", "green"))
+    show(f"Its id is {policy.id}.")
     for profile in policy.profiles:
         scores = (f"{name} x{profile.plugins[name].weight}" for name in profile.points["score"])
         show(styled(f"Profile {profile.name}", "bold"))

@@ -9,6 +9,7 @@ from pilotage.framework import upstream
 from pilotage.framework.extenders import ignored_by_scheduler
 from pilotage.framework.plugin import Plugin
 from pilotage.framework.policy_file import Mode, PolicyFile, ProfileEntry
+from pilotage.framework.policy_id import policy_id
 from pilotage.framework.profile import Profile, resolve_profile
 from pilotage.framework.registry import Registry
 from pilotage.framework.validation import validated
@@ -21,6 +22,10 @@ class Policy:
     source: PolicyFile
     profiles: tuple[Profile, ...]
     registry: Registry
+    # A short hash of the policy and its plugin files.
+    id: str
+    # The policy's file and then its plugins', if it came from one that can be read again.
+    files: tuple[Path, ...] = ()
     # The file that it came from, if that held nothing.
     empty_file: Path | None = None
 
@@ -33,12 +38,19 @@ def load_policy(path: Path | None) -> Policy:
     """The policy in a file, or the default one."""
     if path is None:
         return parse_policy({})
-    if (raw := read_document(path)) is None:
-        return replace(parse_policy({}), empty_file=path)
+    raw = read_document(path)
     try:
-        return parse_policy(raw, path.parent)
+        policy = parse_policy(raw or {}, path.parent)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+    files = (path, *(path.parent / name for name in policy.source.load)) if path.is_file() else ()
+    return replace(policy, files=files, empty_file=path if raw is None else None)
+
+
+def id_on_disk(path: Path) -> str:
+    """The id that `load_policy` would give now, without running the plugin files."""
+    source = validated(PolicyFile, read_document(path) or {})
+    return policy_id(source, [(path.parent / name).read_bytes() for name in source.load])
 
 
 def parse_policy(raw: Json, folder: Path = Path(), plugins: Iterable[type[Plugin]] = ()) -> Policy:
@@ -46,9 +58,10 @@ def parse_policy(raw: Json, folder: Path = Path(), plugins: Iterable[type[Plugin
     registry = Registry()
     for plugin in plugins:
         registry.add(plugin)
+    code = []
     for i, name in enumerate(source.load):
         try:
-            registry.load_file(folder / name)
+            code.append(registry.load_file(folder / name))
         except (BadInput, OSError) as error:
             raise BadInput(f"load[{i}]: {error}") from None
 
@@ -60,7 +73,7 @@ def parse_policy(raw: Json, folder: Path = Path(), plugins: Iterable[type[Plugin
         profiles.append(_ignoring(profile, ignored_by_scheduler(source.extenders)))
     _check_take_over(source)
     _check_shared_args(profiles)
-    return Policy(source, tuple(profiles), registry)
+    return Policy(source, tuple(profiles), registry, policy_id(source, code))
 
 
 def _ignoring(profile: Profile, resources: set[str]) -> Profile:

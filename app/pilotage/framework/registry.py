@@ -58,7 +58,8 @@ class Registry:
             raise BadInput(f"there is already a plugin named {plugin.name}")
         self._classes[plugin.name] = _checked(plugin)
 
-    def load_file(self, path: Path) -> None:
+    def load_file(self, path: Path) -> bytes:
+        """Returns the code that was run."""
         if not path.is_file():
             siblings = [each.name for each in path.parent.glob("*.py")]
             raise BadInput(f"there is no file {path}.{did_you_mean(path.name, siblings)}")
@@ -66,9 +67,10 @@ class Registry:
         loader = SourceFileLoader(name, str(path))
         spec = importlib.util.spec_from_file_location(name, path, loader=loader)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)  # type: ignore[arg-type]
+        code = path.read_bytes()
         try:
             # From the source, never from cached bytecode: an edit must count within the second.
-            exec(loader.source_to_code(path.read_bytes(), path), vars(module))  # noqa: S102
+            exec(loader.source_to_code(code, path), vars(module))  # noqa: S102
         except (Exception, SystemExit) as error:
             raise BadInput(f"{path} cannot be loaded: {describe(error)}") from None
         defined = [
@@ -81,6 +83,7 @@ class Registry:
         for plugin in defined:
             if hooks_of(plugin) or not plugin.__subclasses__():
                 self.add(plugin)
+        return code
 
 
 def describe(error: BaseException) -> str:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
@@ -73,7 +74,13 @@ class _Records(Collector):
 
     def collect(self) -> Iterable[Metric]:
         dropped = total("log_lines_dropped", "Lines that the log did not take.", log_writer.dropped)
-        return [*self._cache(), *self._decisions(), *self._queue(), *self._plugins(), dropped]
+        parts = self._policy(), self._cache(), self._decisions(), self._queue(), self._plugins()
+        return [*chain(*parts), dropped]
+
+    def _policy(self) -> Iterator[Metric]:
+        yield gauge("policy_info", "The policy that runs.", {self._engine.policy.id: 1}, "id")
+        outdated = self._service.policy_watch.outdated
+        yield gauge("policy_outdated", "1 while the policy on disk is another.", outdated)
 
     def _cache(self) -> Iterator[Metric]:
         service, cluster = self._service, self._engine.cluster

@@ -13,6 +13,7 @@ from pilotage.engine.errors import AttemptError
 from pilotage.engine.tasks import Tasks
 from pilotage.kube.informers import MAX_STALENESS_SECONDS, Informers
 from pilotage.server.leadership import Leadership
+from pilotage.server.policy_watch import PolicyWatch
 
 # How long the exit waits for binds that have arrived and are not yet sent.
 DRAIN_SECONDS = 5.0
@@ -36,6 +37,7 @@ class Service:
         leadership: Leadership | None = None,
     ) -> None:
         self.engine, self.informers, self.leadership = engine, informers, leadership
+        self.policy_watch = PolicyWatch(engine.policy)
         engine.lead.held = self._may_act
         if leadership:
             engine.lead.refresh = leadership.read_lease
@@ -81,6 +83,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
+            self._tasks.start(self.policy_watch.follow())
             if self.informers:
                 self._tasks.start(self._start())
             else:
@@ -117,7 +120,6 @@ class Service:
         gc.set_threshold(2000, 10, 10)
         if self._closed != SHUTTING_DOWN:
             self._closed = ""
-        cluster = self.engine.cluster
-        log.info(
-            "ready", mode=self.engine.policy.mode, nodes=len(cluster.nodes), pods=len(cluster.pods)
-        )
+        cluster, policy = self.engine.cluster, self.engine.policy
+        nodes, pods = len(cluster.nodes), len(cluster.pods)
+        log.info("ready", mode=policy.mode, policy=policy.id, nodes=nodes, pods=pods)

@@ -20,6 +20,7 @@ def report(engine: Engine) -> Steps[bytes]:
         {
             **found.as_json(DETAILS_SHOWN, GANGS_SHOWN),
             "mode": engine.policy.mode,
+            "policy": engine.policy.id,
             "live": engine.api.live,
             "scorers": list(dict.fromkeys(scorers)),
         }

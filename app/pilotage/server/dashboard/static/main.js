@@ -56,7 +56,9 @@ function drawTabs(active, report) {
   });
   const fresh = h("div", tabs);
   if (!fresh.isEqualNode($("nav").firstChild)) fill($("nav"), fresh);
-  if (report) $("#mode").textContent = `${report.mode} mode${report.live ? "" : ", in memory"}`;
+  if (!report) return;
+  $("#mode").textContent = `${report.mode} mode${report.live ? "" : ", in memory"}`;
+  $("#policy").textContent = `policy ${report.policy}`;
 }
 
 function say(status, tone, problem = "") {
