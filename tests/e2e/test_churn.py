@@ -9,3 +9,4 @@ def test_a_short_churn_has_no_faults(tmp_path, mode):
     assert counts["binds"] > 20
     assert counts["binds in gangs"] > 0
     assert counts["victims"] > 0
+    assert counts["calls replayed"] > 2 * counts["binds"] - 20

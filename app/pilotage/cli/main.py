@@ -14,6 +14,7 @@ from pilotage.cli import (
     explain,
     plugins,
     queues,
+    replay,
     scheduler_config,
     serve,
     simulate,
@@ -39,6 +40,7 @@ app.command()(explain.explain)
 app.command()(simulate.simulate)
 app.command()(diagnose.diagnose)
 app.command()(queues.queues)
+app.command()(replay.replay)
 app.command()(snapshot.snapshot)
 app.command()(check.check)
 app.command()(plugins.plugins)

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import closing, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,8 @@ from pilotage.kube.informers import MAX_STALENESS_SECONDS, WATCH_SECONDS, Inform
 from pilotage.kube.lease import Lease
 from pilotage.model import BadInput
 from pilotage.offline.memory import MemoryApi
+from pilotage.recording.folder import Folder
+from pilotage.recording.journal import Journal
 from pilotage.server import signals
 from pilotage.server.log_writer import log_writer
 from pilotage.server.tls import ReloadingContext
@@ -65,7 +68,8 @@ def serve(
     ] = None,
     lease: options.LeaseName = None,
     record: Annotated[
-        Path | None, Option(metavar="DIR", help="Save each request here, without secrets.")
+        Path | None,
+        Option(metavar="DIR", help="Record the cluster and the calls here, for replay."),
     ] = None,
     record_limit: Annotated[
         int, Option(min=1, metavar="MIB", help="Stop recording at this size.")
@@ -104,7 +108,6 @@ def serve(
     # FastAPI takes a while to import, and no other command needs it.
     from pilotage.server import run as server  # noqa: PLC0415
     from pilotage.server.leadership import Leadership  # noqa: PLC0415
-    from pilotage.server.recorder import Recording  # noqa: PLC0415
     from pilotage.server.service import Service  # noqa: PLC0415
 
     on_terminal = sys.stderr and sys.stderr.isatty()
@@ -122,14 +125,18 @@ def serve(
         raise BadInput(
             "--max-staleness must be above --watch-timeout, or a quiet cluster looks stale"
         )
-    recording = Recording(record, record_limit * 2**20) if record else None
+    recording = Folder(record, record_limit * 2**20) if record else None
 
     async def work() -> None:
         engine, informers, leadership = _engine(source, policy, seed), None, None
+        journal = Journal(recording, engine) if recording else None
         if source.file:
-            await source.fill(engine.cluster, engine.kinds, lenient=True)
+            on_read = journal.loaded if journal else None
+            await source.fill(engine.cluster, engine.kinds, lenient=True, on_read=on_read)
         else:
             informers = Informers(source.client, engine.cluster, engine.kinds, watch_timeout)
+            if journal:
+                informers.on_read(journal.read)
             leadership = (
                 Leadership(followed, source.client, engine, informers, scheduler_host)
                 if followed
@@ -138,11 +145,12 @@ def serve(
         probes = None if probe_port is None else server.listen(probe_host, probe_port)
         names = [host, *(allow_host or ())]
         sockets = server.Sockets(server.listen(host, port), probes, tls, names)
-        await server.serve(
-            Service(engine, informers, max_staleness, leadership), sockets, recording
-        )
+        service = Service(engine, informers, max_staleness, leadership)
+        service.journal = journal
+        await server.serve(service, sockets, recording)
 
-    run(work())
+    with closing(recording) if recording else nullcontext():
+        run(work())
 
 
 def _engine(source: Source, policy: Policy, seed: int | None) -> Engine:

@@ -16,12 +16,12 @@ from pilotage.cli.source import Source, empty_engine, run
 from pilotage.cli.terminal import Advance, progress_bar
 from pilotage.files.objects import files_of, read_objects
 from pilotage.files.yaml_text import dump_yaml
-from pilotage.framework import ApiError
+from pilotage.framework import ApiError, some_of
 from pilotage.framework.policy import load_policy
 from pilotage.kube.listing import pages
 from pilotage.model import NODE, POD, BadInput, Json, Kind
 from pilotage.offline.contents import Contents, record_of, standard_kinds
-from pilotage.offline.kinds import KindTable
+from pilotage.offline.kinds import KindTable, is_in_scope
 from pilotage.offline.redaction import redacted
 
 log = structlog.get_logger()
@@ -81,9 +81,13 @@ async def _from_file(source: Source, kinds: list[Kind[Any]]) -> AsyncIterator[Js
     table, contents = KindTable(kinds), Contents()
     for path in files_of(source.file) if source.file else ():
         for raw in read_objects(path):
-            contents.see(known := table.of(raw), raw)
-            if known:
-                yield redacted(known, raw)
+            if not (known := table.all_of(raw)):
+                contents.see(None, raw)
+            wanted = [kind for kind in known if is_in_scope(kind, raw)]
+            for kind in wanted:
+                contents.see(kind, raw)
+            if wanted:
+                yield _saved(wanted[0], raw)
     # A copy knows no more than its source does about which kinds are whole.
     if source.demo or contents.recorded:
         yield record_of(kind for kind in kinds if source.demo or contents.holds(kind))
@@ -91,18 +95,31 @@ async def _from_file(source: Source, kinds: list[Kind[Any]]) -> AsyncIterator[Js
 
 async def _from_cluster(source: Source, kinds: list[Kind[Any]]) -> AsyncIterator[Json]:
     forbidden = []
+    # An object may be in several narrowed kinds, and in the whole one.
+    overlapping, saved = {kind.plural for kind in kinds if any(kind.scope)}, set[object]()
     for kind in kinds:
         try:
             async for page in pages(source.client, kind):
                 for raw in page.items:
-                    yield redacted(kind, raw)
+                    if (key := (kind.group, kind.plural, kind.key_of(raw))) not in saved:
+                        saved.update([key] if kind.plural in overlapping else ())
+                        yield _saved(kind, raw)
         except ApiError as error:
             if error.status not in (403, 404) or kind in (NODE, POD):
                 raise
             if error.status == 403:
                 forbidden.append(kind)
-                log.warning(f"saving without {kind.plural}", error=str(error))
+                log.warning(f"saving without {kind.title}", error=str(error))
     yield record_of(kind for kind in kinds if kind not in forbidden)
+
+
+def _saved(kind: Kind[Any], raw: Json) -> Json:
+    """A rule may need what is left out of a ConfigMap, so that is said."""
+    kept = redacted(kind, raw)
+    if isinstance(data := kept.get("data"), dict) and (dropped := raw["data"].keys() - data):
+        keys = some_of(sorted(map(str, dropped)))
+        log.warning(f"saving {kind.name} {kind.key_of(raw)} without what looks secret: {keys}")
+    return kept
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from pilotage.kube.watcher import Watcher
 from pilotage.model import NODE, POD, BadInput, Kind
 from pilotage.offline.admission import ADMISSION_KINDS
 from pilotage.offline.contents import Contents
-from pilotage.offline.loader import DEMO, DEMO_POLICY, load_snapshot
+from pilotage.offline.loader import DEMO, DEMO_POLICY, OnRead, load_snapshot
 from pilotage.offline.memory import MemoryApi
 
 R = TypeVar("R")
@@ -110,7 +110,12 @@ class Source:
         return engine
 
     async def fill(
-        self, cluster: Cluster, kinds: Iterable[Kind[Any]], *, lenient: bool = False
+        self,
+        cluster: Cluster,
+        kinds: Iterable[Kind[Any]],
+        *,
+        lenient: bool = False,
+        on_read: OnRead | None = None,
     ) -> None:
         """With `lenient`, an object in a file that cannot be read is left out with a warning."""
         kinds = list(kinds)
@@ -119,14 +124,15 @@ class Source:
             return
         size = sum(each.stat().st_size for each in files_of(path) if each.is_file())
         with progress_bar("Reading the snapshot", lambda: size or None) as advance:
-            options = {"on_error": _warn} if lenient else {}
+            options: dict[str, Any] = {"on_error": _warn} if lenient else {}
+            options |= {"on_read": on_read} if on_read else {}
             self.contents = load_snapshot(path, cluster, kinds, advance, **options)
         if not cluster.nodes:
             log.warning(
                 f"{name_of(path)} has no nodes. `pilotage snapshot` saves all that is needed"
             )
         if not self.demo and (lacking := self.contents.lacking(kinds, cluster)):
-            names = ", ".join(f"{kind.name} ({kind.plural})" for kind in lacking)
+            names = ", ".join(f"{kind.name} ({kind.title})" for kind in lacking)
             note = (
                 f"{name_of(path)} was saved without {names}, so the answer may be wrong. "
                 "`pilotage snapshot --config POLICY` saves all that a policy needs"
@@ -149,9 +155,9 @@ class Source:
             except ApiError as error:
                 if error.status != 403 or kind in (NODE, POD):
                     raise
-                log.warning(f"judging without {kind.plural}", error=str(error))
+                log.warning(f"judging without {kind.title}", error=str(error))
                 self.contents.notes.append(
-                    f"{kind.plural} may not be listed, so the answer may be wrong"
+                    f"{kind.title} may not be listed, so the answer may be wrong"
                 )
 
         with progress_bar("Listing the cluster", lambda: sum(totals.values())) as advance:

@@ -13,7 +13,7 @@ from pilotage.cluster.node_info import NodeInfo
 from pilotage.cluster.nodes import Nodes
 from pilotage.cluster.placements import PodCounter, Trial
 from pilotage.cluster.queries import ClusterView
-from pilotage.model import NODE, Kind, Node, Object, Pod
+from pilotage.model import NODE, POD, Kind, Node, Object, Pod
 
 T = TypeVar("T", bound=Object)
 # Told of each real change: the kind, the old object and the new one. Either may be `None`.
@@ -109,6 +109,12 @@ class Cluster(ClusterView):
 
     def _change(self, kind: Kind[T], key: str, old: T | None, new: T | None) -> None:
         self.objects(kind).set(key, new)
+        if kind is POD or kind is NODE:  # Not those of a narrowed kind, which are second copies.
+            self._follow(kind, key, old, new)
+        for observer in self.observers:
+            observer(kind, old, new)
+
+    def _follow(self, kind: Kind[Any], key: str, old: object, new: object) -> None:
         if isinstance(new, Pod) and new.node_name and not new.finished:
             self.place(new)
             self._returns.note_pod(new)
@@ -119,5 +125,3 @@ class Cluster(ClusterView):
             self._returns.register(new)
         elif kind is NODE:
             self.set_node(key, new if isinstance(new, Node) else None)
-        for observer in self.observers:
-            observer(kind, old, new)

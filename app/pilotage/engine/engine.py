@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 from pilotage.cluster import Cluster, Ints, Nodes
 from pilotage.cluster.arrays import extremes
 from pilotage.engine.binding import HangUp
+from pilotage.engine.calls import Call
 from pilotage.engine.errors import AttemptError, PluginError
 from pilotage.engine.events import dispatch
 from pilotage.engine.history import BEST_KEPT, Decision
@@ -22,9 +23,11 @@ from pilotage.engine.parts import Parts
 from pilotage.engine.placement.evaluator import Choice
 from pilotage.engine.preemption.proposals import Victims
 from pilotage.engine.queue.reservations import QUEUE
+from pilotage.engine.rerun import Rerun
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.status import Status
 from pilotage.engine.what_if import WhatIf
+from pilotage.engine.witness import Guard, Witness
 from pilotage.framework import Api, Plugin
 from pilotage.framework.policy import Policy
 from pilotage.model import NODE, POD, Kind, Node, Pod
@@ -78,6 +81,7 @@ class Engine:
         self.profiles, self.history, self.lead = parts.profiles, parts.history, parts.lead
         self.loop, self.status, self.what_if = Loop(parts), Status(parts), WhatIf(parts)
         self._parts = parts
+        self._witness: Witness | None = None
         cluster.observers.append(partial(dispatch, parts))
 
     @property
@@ -96,7 +100,12 @@ class Engine:
             if uncached:
                 self._parts.uncached.add(uncached, decision.time)
             nodes, known = self._offered(names)
-            choice = self.place(pod, nodes, decide=self.policy.mode == "decide")
+            try:
+                choice = self.place(pod, nodes, decide=self.policy.mode == "decide")
+            except PluginError as error:
+                if self._witness:
+                    self._witness.failed("filter", pod, nodes, error)
+                raise
             verdicts = choice.verdicts
             kept = known[[choice.position]] if choice.placed else known
             if verdicts.found and not choice.placed:
@@ -122,7 +131,10 @@ class Engine:
         if (claim := parts.ledger.claims.get(pod.uid)) and claim.sent:
             raise AttemptError(f"an earlier bind of {pod.key} is still being confirmed")
         if parts.units.is_settled(pod):
-            return parts.evaluator.choose(pod, nodes, pick=decide)  # A replay holds nothing.
+            choice = parts.evaluator.choose(pod, nodes, pick=decide)  # A replay holds nothing.
+            if self._witness:
+                self._witness.filtered(pod, choice)
+            return choice
         member = parts.units.track(pod)
         member.attempted, member.error = pod, ""
         parts.planner.begin_attempt(member)
@@ -134,6 +146,8 @@ class Engine:
             pick = decide or member.unit.queued or parts.profiles.of(pod).decides(pod)
             choice = parts.gangs.choose(member, pod, nodes, pick=pick)
             parts.reservations.blame(pod, choice.verdicts)
+        if self._witness:
+            self._witness.filtered(pod, choice, refusal)
         if choice.placed:
             parts.reserver.reserve(member, choice.placed)
         if choice.verdicts.feasible:
@@ -154,6 +168,8 @@ class Engine:
                 # kube-scheduler ignores an error here, so the bind will have to report it.
                 if member := self._parts.units.members.get(pod.uid):
                     member.error = str(error)
+                if self._witness:
+                    self._witness.failed("prioritize", pod, nodes, error)
                 raise
             decision.outcome, decision.offered = "scored", len(names)
             decision.best = scores.best(BEST_KEPT)
@@ -162,6 +178,8 @@ class Engine:
                 total, (lowest, highest) = scores.total, extremes(scores.total)
                 tenths = np.minimum((total - lowest) * (10 / ((highest - lowest) or 1)), 9)
                 points[known] = np.where(total == highest, 10, tenths)
+            if self._witness:
+                self._witness.scored(pod, nodes, points[known])
             return points
 
     def preempt(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:
@@ -175,7 +193,9 @@ class Engine:
             if member and not parts.waker.can_go_without_victims(member):
                 parts.queue.file_all()
                 admitted = parts.admission.may_preempt(member)
-                answer = parts.preempt_verb.answer(member, pod, candidates, admitted=admitted)
+                witness = self._witness
+                with witness.preempting(member, candidates) if witness else nullcontext():
+                    answer = parts.preempt_verb.answer(member, pod, candidates, admitted=admitted)
                 parts.units.follow_up(member)
             decision.outcome, decision.offered = (
                 "preempted" if answer else "declined",
@@ -221,6 +241,19 @@ class Engine:
     def on_evicted(self, observer: Callable[[Pod], None]) -> None:
         """Be told of each pod that a plugin evicts."""
         self._parts.evictions.observers.append(observer)
+
+    def record(self, write: Callable[[Call], None], guard: Guard) -> None:
+        """Be told of each call, with all that `rerun` needs beside the cluster."""
+        self._witness = Witness(self._parts, write, guard)
+
+    def stop_recording(self) -> None:
+        if self._witness:
+            self._witness.close()
+        self._witness = None
+
+    def rerun(self) -> Rerun:
+        """Give this engine over to answering recorded calls."""
+        return Rerun(self._parts, shadow=self.policy.mode == "shadow")
 
     def cancel_plans(self, why: str) -> None:
         """Release the gangs that are held and stop all evictions. Other binds go on."""

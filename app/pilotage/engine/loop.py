@@ -5,7 +5,7 @@ be more. A server calls `run`, which steps in real time. A simulation moves its 
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from itertools import chain
 from time import perf_counter
 from typing import Any
@@ -34,9 +34,10 @@ class Loop:
         self._refreshers = refreshers(parts.profiles, self.start_over)
         self._background = Tasks()
 
-    async def refresh(self) -> None:
-        """Have each plugin fetch its outside data once."""
-        await asyncio.gather(*(each.refresh() for each in self._refreshers))
+    async def refresh(self, only: Container[str] | None = None) -> None:
+        """Have each plugin, or `only` these, fetch its outside data once."""
+        wanted = (each for each in self._refreshers if only is None or each.plugin in only)
+        await asyncio.gather(*(each.refresh() for each in wanted))
 
     async def step(self, *, in_slices: bool = False) -> None:
         """End what has expired. A replica that leads also judges the waiting pods again."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -24,7 +24,10 @@ _SUPERSEDED = "a newer plan has replaced it"
 
 
 class Planner:
-    """`plans` are those that have not ended, oldest first."""
+    """`plans` are those that have not ended, oldest first.
+
+    `observers` are told of each plan and its pods, just before it starts.
+    """
 
     def __init__(
         self,
@@ -36,6 +39,7 @@ class Planner:
         tasks: Tasks,
     ) -> None:
         self.plans: dict[Plan, None] = {}
+        self.observers: list[Callable[[Plan, Sequence[Pod]], None]] = []
         self._cluster, self._clock, self._ledger = cluster, clock, ledger
         self._units, self._evaluator, self._tasks = units, evaluator, tasks
 
@@ -46,6 +50,8 @@ class Planner:
 
         With `displace`, claims of lower priority end where there is no room for both.
         """
+        for tell in self.observers:
+            tell(plan, placed)
         unit = self._units.gangs.get(plan.gang)
         earlier = [
             unit.plan if unit else None,

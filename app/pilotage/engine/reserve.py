@@ -1,6 +1,7 @@
 """Firm claims: the Reserve point, and checking the room again when a bind arrives."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -14,6 +15,7 @@ from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.planner import Planner
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.tasks import Tasks
 from pilotage.engine.uncached import UncachedNodes
 from pilotage.engine.units import Member
@@ -27,6 +29,8 @@ UNRESERVE_SECONDS = 30.0
 
 
 class Reserver:
+    """`observers` are told what the filters said when a bind had them run again."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -43,6 +47,7 @@ class Reserver:
         self._cluster, self._profiles, self._clock, self._ledger = cluster, profiles, clock, ledger
         self._uncached, self._evaluator, self._planner = uncached, evaluator, planner
         self._gangs, self._partly_bound, self._tasks = gangs, partly_bound, tasks
+        self.observers: list[Callable[[Pod, Verdicts], None]] = []
 
     def reserve(self, member: Member, placed: Pod) -> Claim:
         seconds = RESERVED_WITH_VOLUMES_SECONDS if placed.claims else RESERVED_SECONDS
@@ -113,6 +118,8 @@ class Reserver:
                 raise AttemptError(f"node {node_name} is unknown to Pilotage")
             pipeline = self._profiles.of(pod)
             verdicts = pipeline.filter(pod, self._cluster.only(node), recheck=True)
+            for tell in () if beside_claims and verdicts.found else self.observers:
+                tell(pod, verdicts)
             if verdicts.found:
                 reasons = next(verdicts.failures()).text
                 raise AttemptError(f"pod {pod.key} no longer fits on {node_name}: {reasons}")

@@ -18,6 +18,8 @@ from pilotage.cluster import Ints, NodeInfo
 from pilotage.engine.engine import Engine, Filtered, HangUp, Offered, Victims
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.history import BEST_KEPT, Decision
+from pilotage.engine.placement.evaluator import Choice
+from pilotage.engine.runtime.results import Verdicts
 from pilotage.model import POD, Kind, Node, Pod
 
 MAX_OFFERS = 5000
@@ -47,14 +49,19 @@ class ShadowEngine(Engine):
         with self._deciding("filter", pod.key) as decision:
             decision.outcome = "passed"
             decision.offered = decision.feasible = len(names)
-            rows = self._offered(names)[0].rows
-            self._offers[pod.uid] = pod, np.packbits(np.bincount(rows) > 0)
+            nodes = self._offered(names)[0]
+            if self._witness:
+                self._witness.filtered(pod, Choice(Verdicts(nodes)))
+            self._offers[pod.uid] = pod, np.packbits(np.bincount(nodes.rows) > 0)
             self._offers.move_to_end(pod.uid)
             if len(self._offers) > MAX_OFFERS:
                 self._offers.popitem(last=False)
             return all_kept(names)
 
     def prioritize(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Ints:
+        if self._witness:
+            nodes = self._offered(names)[0]
+            self._witness.scored(pod, nodes, no_points(nodes))
         return no_points(names)
 
     def preempt(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:

@@ -24,6 +24,7 @@ OTHER_HOOKS = (
     *("normalize_score", "decides", "gang_name", "add_pod", "remove_pod", "refresh", "on_event"),
     *("fixes", "notes", "gauges", "bound_objects"),
     *("findings", "devices", "node_usage", "pod_usage"),
+    *("data_to_record", "use_recorded_data"),
     *(*QUEUE_HOOKS, "queues", "queue_name"),
 )
 HOOKS = (*(hook for hooks in POINTS.values() for hook in hooks), *OTHER_HOOKS)

@@ -44,8 +44,9 @@ class Throttled(ApiError):
 
 
 def path_of(kind: Kind[Object], key: str = "", subresource: str = "") -> str:
-    """The path of an object, or with no key that of all objects of the kind."""
-    namespace, _, name = key.partition("/") if kind.namespaced and key else ("", "", key)
+    """The path of an object, or with no key that of the kind in its namespace, if it has one."""
+    whole = kind.scope.namespace, "", key
+    namespace, _, name = key.partition("/") if kind.namespaced and key else whole
     if {namespace, name} & {".", ".."} or (key and not name):
         raise ApiError(404, f"{key!r} is not a valid name")
     steps = [*(["namespaces", namespace] if namespace else []), kind.plural, name, subresource]
@@ -53,6 +54,13 @@ def path_of(kind: Kind[Object], key: str = "", subresource: str = "") -> str:
     if not _PLAIN_NAME.fullmatch(namespace + name + subresource):
         steps = [quote(step, safe="") for step in steps]
     return "/".join([root, *filter(None, steps)])
+
+
+def selectors_of(kind: Kind[Object]) -> dict[str, str]:
+    """The parameters that narrow a list or a watch. RBAC takes the name for a `resourceName`."""
+    name = kind.scope.name and f"metadata.name={kind.scope.name}"
+    params = {"fieldSelector": name, "labelSelector": kind.scope.label_selector}
+    return {key: value for key, value in params.items() if value}
 
 
 def is_loopback(host: str) -> bool:

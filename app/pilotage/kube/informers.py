@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
@@ -10,7 +10,7 @@ from pilotage.cluster import Cluster
 from pilotage.engine.tasks import Tasks
 from pilotage.kube.client import Client
 from pilotage.kube.watcher import Watcher
-from pilotage.model import NODE, POD, Kind
+from pilotage.model import NODE, POD, Json, Kind
 
 WATCH_SECONDS = 20
 MAX_STALENESS_SECONDS = 90.0
@@ -42,6 +42,11 @@ class Informers:
     @property
     def errors(self) -> dict[str, str]:
         return {each.kind.plural: each.error for each in self.watchers if each.error}
+
+    def on_read(self, observer: Callable[[Kind[Any], Json], None]) -> None:
+        """Be shown each new form of an object as the API server gave it, before the cache is."""
+        for watcher in self.watchers:
+            watcher.on_read = observer
 
     def start(self) -> None:
         for watcher in self.watchers:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
-from pilotage.kube.client import Client, path_of
+from pilotage.kube.client import Client, path_of, selectors_of
 from pilotage.model import Json, Kind
 
 PAGE_SIZE = 500
@@ -22,6 +22,7 @@ async def pages(client: Client, kind: Kind[Any]) -> AsyncIterator[Page]:
 
     def fetch(token: str) -> asyncio.Task[Json]:
         params = {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
+        params |= selectors_of(kind)
         return asyncio.create_task(client.call("GET", path_of(kind), params, seconds=PAGE_SECONDS))
 
     coming: asyncio.Task[Json] | None = fetch("")

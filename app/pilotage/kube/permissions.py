@@ -23,7 +23,8 @@ class Right(NamedTuple):
     def __str__(self) -> str:
         resource, slash, subresource = self.resource.partition("/")
         group = f".{self.group}" if self.group else ""
-        one = f" {self.namespace}/{self.name}" if self.name else ""
+        one = f" {self.namespace}/{self.name}" if self.name else f" in {self.namespace}"
+        one = one if self.namespace else f" {self.name}".rstrip()
         return f"{self.verb} {resource}{group}{slash}{subresource}{one}"
 
 
@@ -44,7 +45,7 @@ def needed(engine: Engine, lease: Lease | None) -> dict[Right, Need]:
         users = dict.fromkeys(each.name for each in engine.plugins if kind in each.kinds)
         for verb in ("list", "watch"):
             need = Need(", ".join(users) or "the cache", kind.optional)
-            needs[Right(verb, kind.group, kind.plural)] = need
+            needs[Right(verb, kind.group, kind.plural, *kind.scope[:2])] = need
     for plugin in engine.plugins:
         for each in plugin.permissions:
             for verb in each.verbs:

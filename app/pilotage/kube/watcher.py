@@ -11,7 +11,7 @@ import structlog
 
 from pilotage.cluster import Cluster
 from pilotage.framework import ApiError
-from pilotage.kube.client import Client, Throttled, path_of
+from pilotage.kube.client import Client, Throttled, path_of, selectors_of
 from pilotage.kube.listing import Page, pages
 from pilotage.model import BadInput, Json, Kind
 
@@ -36,6 +36,8 @@ class Watcher:
         self.listed = asyncio.Event()
         # Its lists go into the cache only once this watcher has listed.
         self.after: Watcher | None = None
+        # Shown each object that differs from the cache's, before it goes in.
+        self.on_read: Callable[[Kind[Any], Json], None] | None = None
         # When the API server last showed that the cache was up to date, by the monotonic clock.
         self.heard = time.monotonic()
         self.error = ""
@@ -113,6 +115,7 @@ class Watcher:
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
             "timeoutSeconds": str(seconds),
+            **selectors_of(self.kind),
         }
         started, rest = time.monotonic(), b""
         async with self._client.stream(path_of(self.kind), params, seconds * 1.5 + 1) as receive:
@@ -151,4 +154,6 @@ class Watcher:
             self.unreadable[key] = str(error)
             return None
         self.unreadable.pop(parsed.key, None)
+        if self.on_read and self._cluster.objects(self.kind).get(parsed.key) != parsed:
+            self.on_read(self.kind, raw)
         return parsed

@@ -1,5 +1,6 @@
 """Kubernetes objects as scheduling reads them: immutable, with no I/O."""
 
+from pilotage.model.config_map import CONFIG_MAP, ConfigMap
 from pilotage.model.errors import BadInput
 from pilotage.model.fields import Fields, Json
 from pilotage.model.meta import Kind, Meta, Object, Owner
@@ -10,11 +11,13 @@ from pilotage.model.selectors import Selector
 from pilotage.model.taints import Taint, Toleration
 
 __all__ = [
+    "CONFIG_MAP",
     "HOSTNAME",
     "NODE",
     "POD",
     "ZONE",
     "BadInput",
+    "ConfigMap",
     "Fields",
     "Json",
     "Kind",

@@ -1,16 +1,17 @@
 """What every Kubernetes object has: a kind, a name, labels and annotations."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import orjson
 
 from pilotage.model.errors import BadInput
 from pilotage.model.fields import Fields, Json
 from pilotage.model.frozen import EMPTY, FrozenMap
+from pilotage.model.scope import EVERYTHING, Scope
 
 # Deployment tools keep a copy of the whole manifest, environment included, in these.
 _MANIFEST_COPIES = ("last-applied", "kapp.k14s.io/original", "cattle.io/applied")
@@ -51,6 +52,7 @@ class Kind(Generic[T_co]):
     `build` makes the model from the metadata, which is `Object`'s fields in order, and the whole
     object. `saved` lists the dotted paths that `build` reads, which is all that a snapshot keeps.
     An `optional` kind is a custom resource whose definition may be absent.
+    `scope` is set by `only`.
     """
 
     api_version: str
@@ -60,6 +62,32 @@ class Kind(Generic[T_co]):
     saved: tuple[str, ...] = field(default=(), repr=False)
     namespaced: bool = True
     optional: bool = False
+    scope: Scope = field(default=EVERYTHING, kw_only=True)
+    _whole: "Kind[Any] | None" = field(default=None, kw_only=True, repr=False)
+
+    def only(
+        self,
+        *,
+        namespace: str | None = None,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> "Kind[T_co]":
+        """This kind, narrowed to the objects that match. No others are watched, or saved."""
+        try:
+            if namespace is not None and not self.namespaced:
+                raise BadInput("it has no namespaces")
+            scope = self.scope.narrowed(namespace, name, labels or {})
+        except BadInput as error:
+            raise BadInput(f"{self.name} cannot be narrowed: {error}") from None
+        return self if scope == self.scope else _narrowed(self._whole or self, scope)
+
+    def selects(self, found: Object) -> bool:
+        return self.scope.holds(found.namespace, found.name, found.labels)
+
+    @property
+    def title(self) -> str:
+        """For messages: `configmaps`, or `configmaps with namespace ops and name seats`."""
+        return f"{self.plural} with {self.scope}" if any(self.scope) else self.plural
 
     @property
     def group(self) -> str:
@@ -99,6 +127,12 @@ class Kind(Generic[T_co]):
             metadata.time("creationTimestamp") or 0.0,
             raw.get("deletionTimestamp") is not None,
         )
+
+
+@cache
+def _narrowed(whole: Kind[T_co], scope: Scope) -> Kind[T_co]:
+    """Plugins that ask for the same objects share one watch."""
+    return replace(whole, scope=scope, _whole=whole)
 
 
 def fingerprint(raw: object) -> bytes:

@@ -9,6 +9,7 @@ from pilotage.engine.engine import Engine
 from pilotage.framework.policy import load_policy
 from pilotage.model import POD, BadInput, Fields, Json, Kind
 from pilotage.model.errors import quoted
+from pilotage.model.scope import Scope
 from pilotage.model.storage import CSI_DRIVER, STORAGE_CAPACITY, STORAGE_CLASS, VOLUME, VOLUME_CLAIM
 from pilotage.model.workloads import REPLICA_SET
 from pilotage.offline.admission import ADMISSION_KINDS
@@ -28,11 +29,18 @@ def standard_kinds() -> tuple[Kind[Any], ...]:
 
 def record_of(kinds: Iterable[Kind[Any]]) -> Json:
     """A snapshot's last item. It tells a kind that has no objects from one that was not saved."""
+    listed = list(kinds)
+    narrowed = [
+        {"resource": _resource(kind), **kind.scope._asdict(), "labels": dict(kind.scope.labels)}
+        for kind in listed
+        if any(kind.scope)
+    ]
     return {
         "apiVersion": RECORD_VERSION,
         "kind": RECORD_KIND,
         "metadata": {"name": "snapshot"},
-        "resources": sorted(map(_resource, kinds)),
+        "resources": sorted({_resource(kind) for kind in listed if not any(kind.scope)}),
+        **({"narrowed": narrowed} if narrowed else {}),
     }
 
 
@@ -48,6 +56,7 @@ class Contents:
         self.notes: list[str] = []
         self.recorded: set[str] | None = None
         self._seen: set[Kind[Any]] = set()
+        self._narrowed: dict[str, list[Scope]] = {}
 
     def see(self, kind: Kind[Any] | None, raw: Json) -> None:
         if kind is None:
@@ -63,11 +72,14 @@ class Contents:
 
     def holds(self, kind: Kind[Any]) -> bool:
         """Whether the file has all objects of the kind. Without a record, this is a guess."""
+        scopes = self._narrowed.get(resource := _resource(kind))
+        if scopes and resource not in (self.recorded or ()):
+            return any(each.covers(kind.scope) for each in scopes)
         if kind in self._seen:
             return True
         if self.recorded is None:
             return kind in standard_kinds()
-        return _resource(kind) in self.recorded
+        return resource in self.recorded
 
     def lacking(self, kinds: Collection[Kind[Any]], cluster: ClusterView) -> list[Kind[Any]]:
         """Of these kinds, those that the file was saved without."""
@@ -92,6 +104,11 @@ class Contents:
         if (version := raw["apiVersion"]) != RECORD_VERSION:
             raise BadInput(f"its format {quoted(version)} needs a later release of Pilotage")
         self.recorded = {*(self.recorded or ()), *Fields(raw).texts("resources")}
+        for each in Fields(raw).children("narrowed"):
+            scope = Scope(
+                each.text("namespace"), each.text("name"), (*each.text_map("labels").items(),)
+            )
+            self._narrowed.setdefault(each.text("resource"), []).append(scope)
 
 
 def _resource(kind: Kind[Any]) -> str:

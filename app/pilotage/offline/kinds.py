@@ -31,14 +31,29 @@ class KindTable:
 
     def __init__(self, kinds: Iterable[Kind[Any]]) -> None:
         self._by_name: dict[str, list[Kind[Any]]] = {}
-        for kind in kinds:
+        for kind in dict.fromkeys(kinds):
             self._by_name.setdefault(kind.name.lower(), []).append(kind)
 
     def of(self, raw: Json) -> Kind[Any] | None:
-        for kind in self._by_name.get(raw["kind"].strip().lower(), ()):
-            if _is_in(raw, kind.api_version):
-                return kind
-        return None
+        return next(iter(self.all_of(raw)), None)
+
+    def all_of(self, raw: Json) -> list[Kind[Any]]:
+        """Plugins may each have narrowed the kind. The object need not be in their scopes."""
+        named = self._by_name.get(raw["kind"].strip().lower(), ())
+        return [kind for kind in named if _is_in(raw, kind.api_version)]
+
+
+def is_in_scope(kind: Kind[Any], raw: Json, namespace: str = "default") -> bool:
+    """Told without parsing it, as an object that nobody wants may be unreadable."""
+    if not any(kind.scope):
+        return True
+    if not isinstance(metadata := raw.get("metadata"), dict):
+        return False
+    labels = metadata.get("labels")
+    texts = {key: str(each) for key, each in labels.items()} if isinstance(labels, dict) else {}
+    return kind.scope.holds(
+        metadata.get("namespace") or namespace, str(metadata.get("name")), texts
+    )
 
 
 def workload_kind(raw: Json) -> str | None:

@@ -18,17 +18,24 @@ from pilotage.model.pod_spec import PodSpec, parse_pod_spec
 from pilotage.model.storage import VOLUME_CLAIM
 from pilotage.offline import admission, manifests
 from pilotage.offline.contents import Contents
-from pilotage.offline.kinds import KindTable, check_kind, title_of
+from pilotage.offline.kinds import KindTable, check_kind, is_in_scope, title_of
 from pilotage.offline.spelling import POD_SHAPE
 
 DEMO = Path(str(resources.files("pilotage.offline") / "demo.json"))
 DEMO_POLICY = DEMO.with_name("demo-policy.yaml")
+
+# Shown each object that was wanted and could be read.
+OnRead = Callable[[Kind[Any], Json], None]
 
 log = structlog.get_logger()
 
 
 def _refuse(error: BadInput) -> None:
     raise error
+
+
+def _ignore(_kind: Kind[Any], _raw: Json) -> None:
+    pass
 
 
 @lru_cache(maxsize=256)
@@ -60,7 +67,9 @@ class Loader:
         namespace: str = "default",
         hold_pods: bool = False,
         on_error: Callable[[BadInput], None] = _refuse,
+        on_read: OnRead = _ignore,
     ) -> None:
+        self._on_read = on_read
         self.pods: dict[str, Pod] = {}
         self.contents = Contents()
         self._cluster, self._kinds = cluster, KindTable((*kinds, *admission.ADMISSION_KINDS))
@@ -80,15 +89,21 @@ class Loader:
 
     def add(self, raw: Json, source: str) -> None:
         """Objects of kinds that nothing needs are passed over."""
-        if (kind := self._kinds.of(raw)) is None:
+        if not (kinds := self._kinds.all_of(raw)):
             try:
                 check_kind(raw)
             except BadInput as error:
                 warn_once(f"{source}: {title_of(raw)} is passed over: {error}")
         try:
-            if kind:
-                self._add(kind, raw, source)
-            self.contents.see(kind, raw)
+            for kind in kinds:
+                if is_in_scope(kind, raw, self._namespace):
+                    self._add(kind, raw, source)
+                    self.contents.see(kind, raw)
+                    self._on_read(kind, raw)
+                else:  # It may replace one that had the labels.
+                    self._cluster.delete(kind, self._key_of(kind, raw))
+            if not kinds:
+                self.contents.see(None, raw)
         except BadInput as error:
             self._on_error(BadInput(f"{source}: {error}"))
 
@@ -174,11 +189,16 @@ class Loader:
         except BadInput as error:
             raise BadInput(f"{kind.name} {kind.key_of(raw) or '(unnamed)'}: {error}") from None
 
+    def _key_of(self, kind: Kind[Any], raw: Json) -> str:
+        metadata = raw.get("metadata")
+        written = metadata if isinstance(metadata, dict) else {}
+        return kind.key_of({"metadata": {"namespace": self._namespace, **written}})
+
     def _pod(self, key: str) -> Pod:
         return self.pods[key] if self._hold_pods else self._cluster.pods[key]
 
     def _put(self, kind: Kind[Any], parsed: Object) -> None:
-        if isinstance(parsed, Pod) and self._hold_pods:
+        if kind is POD and isinstance(parsed, Pod) and self._hold_pods:
             self.pods[parsed.key] = parsed
         else:
             self._cluster.put(kind, parsed)
@@ -190,8 +210,9 @@ def load_snapshot(
     kinds: Iterable[Kind[Any]],
     progress: Progress | None = None,
     on_error: Callable[[BadInput], None] = _refuse,
+    on_read: OnRead = _ignore,
 ) -> Contents:
-    loader = Loader(cluster, kinds, on_error=on_error)
+    loader = Loader(cluster, kinds, on_error=on_error, on_read=on_read)
     loader.read(path, progress)
     loader.finish()
     return loader.contents

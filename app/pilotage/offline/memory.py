@@ -23,12 +23,16 @@ def _with_gates(spec: PodSpec, gates: tuple[str, ...]) -> PodSpec:
 
 
 class MemoryApi:
-    """Implements `framework.Api` on the cache itself. Evicted pods are gone at once."""
+    """Implements `framework.Api` on the cache itself. Evicted pods are gone at once.
+
+    `observers` are told of each act: its name, the kind and key, a bind's node, and the patch.
+    """
 
     live = False
 
     def __init__(self, cluster: Cluster, now: Callable[[], float] = time.time) -> None:
         self._cluster, self._now = cluster, now
+        self.observers: list[Callable[[str, Kind[Any], str, str, Json], None]] = []
 
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:  # noqa: ARG002
         raise ApiError(404, f"there is no API server to ask for {path}")
@@ -46,6 +50,7 @@ class MemoryApi:
             found = replace(found, **{part: kept})
         if (gates := patch.get("spec", {}).get("schedulingGates")) is not None:
             found = replace(found, spec=_with_gates(found.spec, tuple(g["name"] for g in gates)))
+        self._tell("patch", kind, key, "", patch)
         self._cluster.put(kind, found)
 
     async def bind(
@@ -66,6 +71,9 @@ class MemoryApi:
                 nominated_node="",
                 ready=True,
             )
+            self._tell(
+                "bind", POD, pod.key, node_name, {"metadata": {"annotations": {**annotations}}}
+            )
             self._cluster.put(POD, running)
 
     async def evict(self, pod: Pod, *, dry_run: bool = False) -> None:
@@ -77,8 +85,13 @@ class MemoryApi:
             problem = f"evicting {pod.key} would violate the disruption budget {budgets[0].key}"
             raise ApiError(500 if len(budgets) > 1 else 429, f"{problem}: {why}")
         if not dry_run:
+            self._tell("evict", POD, pod.key, "", {})
             eviction.charge(self._cluster, known, budgets)
             self._cluster.delete(POD, pod.key)
 
     async def record_event(self, pod: Pod, reason: str, message: str) -> None:
         """Nobody would read it."""
+
+    def _tell(self, act: str, kind: Kind[Any], key: str, node_name: str, patch: Json) -> None:
+        for tell in self.observers:
+            tell(act, kind, key, node_name, patch)

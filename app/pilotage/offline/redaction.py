@@ -1,6 +1,7 @@
 """Cutting an object down to what scheduling reads, so that nothing secret is saved with it."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -42,11 +43,21 @@ def redacted(kind: Kind[Any], raw: Json) -> Json:
     metadata = kept.get("metadata")
     if isinstance(metadata, dict) and isinstance(metadata.get("annotations"), dict):
         annotations = without_manifests(metadata.pop("annotations"))
-        if safe := {
-            key: value for key, value in annotations.items() if _safe(str(key), str(value))
-        }:
+        if safe := safe_entries(annotations):
             metadata["annotations"] = safe
+    if (kind.group, kind.plural) == ("", "configmaps") and isinstance(kept.get("data"), dict):
+        kept["data"] = safe_entries(kept["data"])
     return kept
+
+
+def safe_entries(entries: Mapping[str, Any]) -> Json:
+    """Of annotations or a ConfigMap's data, those that do not look secret."""
+    return {key: value for key, value in entries.items() if _safe(str(key), str(value))}
+
+
+def safe_text(message: str) -> str:
+    """A plugin's message may quote what is left out elsewhere."""
+    return "(left out, as it looks secret)" if _SECRET_VALUE.search(message) else message
 
 
 def _safe(key: str, value: str) -> bool:

@@ -1,21 +1,17 @@
 """Saving the requests that kube-scheduler sends, for curl or locust to replay."""
 
-import asyncio
-import re
-from pathlib import Path
+import time
 from typing import Any
 
 import orjson
-import structlog
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pilotage.model import NODE, POD, BadInput, Json
-from pilotage.offline.redaction import redacted
+from pilotage.model import NODE, POD, Json
+from pilotage.offline.redaction import redacted, safe_text
+from pilotage.recording.folder import Folder
+from pilotage.recording.format import Request
 from pilotage.server import wire
 from pilotage.server.decoding import Malformed, parse
-
-# A file takes up this much, however small it is.
-BLOCK = 4096
 
 _REQUESTS: dict[str, type[wire.Message]] = {
     "/filter": wire.ExtenderArgs,
@@ -23,73 +19,51 @@ _REQUESTS: dict[str, type[wire.Message]] = {
     "/preempt": wire.ExtenderPreemptionArgs,
     "/bind": wire.ExtenderBindingArgs,
 }
-_FILE = re.compile(r"([0-9]+)-[a-z]+\.json")
-
-log = structlog.get_logger()
-
-
-class Recording:
-    """A folder of files such as `000001-filter.json`. Those of earlier runs stay, and count."""
-
-    def __init__(self, folder: Path, limit: int) -> None:
-        self.open = True
-        self._folder, self._room, self._number = folder, limit, 0
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for path in folder.iterdir():
-                if match := _FILE.fullmatch(path.name):
-                    self._number = max(self._number, int(match[1]))
-                    self._room -= max(path.stat().st_size, BLOCK)
-        except OSError as error:
-            raise BadInput(f"--record {folder}: {error.strerror}") from None
-
-    async def save(self, route: str, body: bytes) -> None:
-        try:
-            content = orjson.dumps(_without_secrets(parse(_REQUESTS[route], body).model_dump()))
-        except (Malformed, ValueError, TypeError):
-            return  # What cannot be understood cannot be cleaned.
-        self._room -= max(len(content), BLOCK)
-        self._number += 1
-        if self._room < 0:
-            self._close("it has reached --record-limit")
-            return
-        path = self._folder / f"{self._number:06}-{route[1:]}.json"
-        try:
-            await asyncio.to_thread(_write_whole, path, content)
-        except OSError as error:
-            self._close(str(error))
-
-    def _close(self, why: str) -> None:
-        if self.open:
-            log.warning("recording stopped", folder=str(self._folder), why=why)
-        self.open = False
 
 
 class Recorder:
     """Saves a request after its reply has gone, so that kube-scheduler does not wait for it."""
 
-    def __init__(self, app: ASGIApp, recording: Recording) -> None:
-        self._app, self._recording = app, recording
+    def __init__(self, app: ASGIApp, folder: Folder) -> None:
+        self._app, self._folder = app, folder
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not (self._recording.open and scope.get("path") in _REQUESTS):
+        if not (self._folder.open and scope.get("path") in _REQUESTS):
             await self._app(scope, receive, send)
             return
         chunks: list[bytes] = []
+        reply: dict[str, Any] = {}
+        came = time.time()
 
         async def listen_in() -> Message:
             message = await receive()
             chunks.append(message.get("body", b""))
             return message
 
-        async def drop_if_refused(message: Message) -> None:
-            if message.get("status") in (400, 413):
-                chunks.clear()
+        async def pass_on(message: Message) -> None:
+            reply.update(message)
             await send(message)
 
-        await self._app(scope, listen_in, drop_if_refused)
-        if chunks:
-            await self._recording.save(scope["path"], b"".join(chunks))
+        await self._app(scope, listen_in, pass_on)
+        if chunks and reply.get("status") not in (400, 413):
+            self._save(scope["path"], b"".join(chunks), came, reply)
+
+    def _save(self, route: str, body: bytes, came: float, reply: dict[str, Any]) -> None:
+        seconds = round(time.time() - came, 6)
+        try:
+            content = orjson.dumps(_without_secrets(parse(_REQUESTS[route], body).model_dump()))
+        except (Malformed, ValueError, TypeError):
+            return  # What cannot be understood cannot be cleaned.
+        name, error = self._folder.next_name(route[1:]), _error_in(reply.get("body", b""))
+        entry = Request(came, name, seconds, reply.get("status", 0), error)
+        self._folder.add_request(name, content, orjson.dumps(entry) + b"\n")
+
+
+def _error_in(reply: bytes) -> str:
+    """Most replies are long, and are spared the parsing."""
+    if not reply.startswith(b"{") or reply.endswith(b'"Error":""}'):
+        return ""
+    return safe_text(orjson.loads(reply).get("Error", ""))
 
 
 def _without_secrets(request: dict[str, Any]) -> Json:
@@ -100,9 +74,3 @@ def _without_secrets(request: dict[str, Any]) -> Json:
     for victims in (request.get("NodeNameToVictims") or {}).values():
         victims["Pods"] = [redacted(POD, each) for each in victims["Pods"] or ()]
     return request
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(content)
-    partial.replace(path)

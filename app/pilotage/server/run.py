@@ -13,11 +13,12 @@ import structlog
 import uvicorn
 from starlette.types import ASGIApp
 
+from pilotage.recording.folder import Folder
 from pilotage.server import signals
 from pilotage.server.app import create_app
 from pilotage.server.connections import DescriptorCheck, ProbeProtocol, TimedProtocol, TimedServer
 from pilotage.server.guard import BrowserGuard, ProbesOnly
-from pilotage.server.recorder import Recorder, Recording
+from pilotage.server.recorder import Recorder
 from pilotage.server.service import Service
 
 # Above the 90 s after which Go drops an idle connection, so that we never close one that it uses.
@@ -83,7 +84,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise OSError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-async def serve(service: Service, sockets: Sockets, recording: Recording | None = None) -> None:
+async def serve(service: Service, sockets: Sockets, recording: Folder | None = None) -> None:
     app: ASGIApp = create_app(service)
     app = BrowserGuard(Recorder(app, recording) if recording else app, sockets.names)
     tls = sockets.tls and (lambda *_: sockets.tls)

@@ -12,6 +12,7 @@ from pilotage.engine.engine import Engine
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.tasks import Tasks
 from pilotage.kube.informers import MAX_STALENESS_SECONDS, Informers
+from pilotage.recording.journal import Journal
 from pilotage.server.leadership import Leadership
 from pilotage.server.policy_watch import PolicyWatch
 
@@ -38,6 +39,7 @@ class Service:
     ) -> None:
         self.engine, self.informers, self.leadership = engine, informers, leadership
         self.policy_watch = PolicyWatch(engine.policy)
+        self.journal: Journal | None = None
         engine.lead.held = self._may_act
         if leadership:
             engine.lead.refresh = leadership.read_lease

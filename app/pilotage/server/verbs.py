@@ -21,7 +21,7 @@ from pilotage.model import POD, BadInput, Json, Pod
 from pilotage.model.limits import LONGEST_DETAIL, clipped
 from pilotage.server import replies, wire
 from pilotage.server.decoding import candidates_of, parse, read_body
-from pilotage.server.offers import Offer, OfferReader
+from pilotage.server.offers import Offer, OfferReader, ParsedOffer
 from pilotage.server.replies import json_reply
 from pilotage.server.service import NotReady, Service
 
@@ -85,7 +85,7 @@ class Verbs:
         try:
             if error:
                 raise error
-            filtered = self._engine.filter(_pod(pod), offer.nodes, offer.uncached)
+            filtered = self._engine.filter(self._pod(pod, offer), offer.nodes, offer.uncached)
         except (AttemptError, BadInput) as failure:
             if not self._shadow:
                 return json_reply(offer.filter_result(NONE_KEPT, str(failure)))
@@ -98,7 +98,7 @@ class Verbs:
         try:
             if error:
                 raise error
-            points = self._engine.prioritize(_pod(pod), offer.nodes, offer.uncached)
+            points = self._engine.prioritize(self._pod(pod, offer), offer.nodes, offer.uncached)
         except (AttemptError, BadInput) as failure:
             if not self._shadow:
                 # This reply has no place for an error, and kube-scheduler goes on without it.
@@ -116,7 +116,7 @@ class Verbs:
         try:
             await self._service.admit()
             await self._see(uid for victims in candidates.values() for uid in victims.uids)
-            answer = self._engine.preempt(pod := _pod(args.Pod), candidates)
+            answer = self._engine.preempt(pod := self._pod(args.Pod), candidates)
             if answer and not await self._engine.save_plan(pod):
                 answer = {}
         except (AttemptError, BadInput) as error:
@@ -144,6 +144,15 @@ class Verbs:
             error = failure
         return *self._offers.read(body), error
 
+    def _pod(self, raw: Json, offer: Offer | None = None) -> Pod:
+        pod = _parsed(raw)
+        if journal := self._service.journal:
+            whole = offer.whole if isinstance(offer, ParsedOffer) else None
+            journal.sent(
+                pod, raw, [whole[n.name] for n in offer.uncached] if offer and whole else ()
+            )
+        return pod
+
     async def _see(self, uids: Iterable[str]) -> None:
         placed, deadline = self._engine.cluster.placed, time.monotonic() + CATCH_UP_SECONDS
         unseen = list(uids) if self._engine.api.live else []
@@ -153,7 +162,7 @@ class Verbs:
             await asyncio.sleep(0.02)
 
 
-def _pod(raw: Json) -> Pod:
+def _parsed(raw: Json) -> Pod:
     try:
         return POD.parse(raw)
     except BadInput as error:

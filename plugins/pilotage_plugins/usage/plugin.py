@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,7 +23,7 @@ from pilotage.framework import (
 from pilotage_plugins.usage.forecast import Arrival, Forecast
 from pilotage_plugins.usage.metrics_server import GROUP, MetricsServer
 from pilotage_plugins.usage.prometheus import Prometheus
-from pilotage_plugins.usage.sample import MAX_WINDOW_SECONDS, RESOURCES, SourceError, Usage
+from pilotage_plugins.usage.sample import MAX_WINDOW_SECONDS, RESOURCES, Sample, SourceError, Usage
 from pilotage_plugins.usage.settings import Source, UsageArgs
 
 # Less than `explain` waits for outside data, so that it can say why there is none.
@@ -111,6 +112,13 @@ class UsagePlugin(Plugin):
                     self._pods = await self._source.pods()
             except (SourceError, TimeoutError):
                 self._pods = {}
+
+    def data_to_record(self) -> dict[str, Any]:
+        return {name: list(sample) for name, sample in self.forecast.samples.items()}
+
+    def use_recorded_data(self, data: dict[str, Any]) -> None:
+        self.forecast.replace({name: Sample(*each) for name, each in data.items()}, self._horizon)
+        self.changed()
 
     def node_usage(self, node: NodeInfo) -> Usage | None:
         sample = self.forecast.samples.get(node.name)

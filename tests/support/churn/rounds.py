@@ -11,7 +11,7 @@ from tests.support.churn.history import History
 from tests.support.churn.world import World, churn_policy
 from tests.support.controllers import managed_plane
 from tests.support.metrics_server import Metrics, aggregate
-from tests.support.serving import Server, start_scheduler
+from tests.support.serving import Server, pilotage, start_scheduler
 
 CONTROLLERS = ("replicaset", "job", "garbagecollector")
 STEP_SECONDS = 0.6
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 def run_round(folder, seed, mode, steps, queue=False):
-    """Leaves the logs, the steps and the history in `folder`."""
+    """Leaves the logs, the steps, the history and the recording in `folder`."""
     with ExitStack() as stack:
         plane, kubelet = stack.enter_context(
             managed_plane(folder, CONTROLLERS, pause=0.2, linger=1)
@@ -37,7 +37,8 @@ def run_round(folder, seed, mode, steps, queue=False):
         stack.callback(_write_history, history, folder / "history.jsonl")
         stack.callback(aggregate(plane, metrics).stop)
         config = churn_policy(mode, queue)
-        server = Server(folder, "--kubeconfig", plane.kubeconfig, config=config, wait=False)
+        flags = "--kubeconfig", plane.kubeconfig, "--record", folder / "recording"
+        server = Server(folder, *flags, config=config, wait=False)
         stack.callback(server.stop)
         stack.callback(start_scheduler(plane, server.scheduler_config()).stop)
         world = World(seed, plane, kubelet, history, server, metrics, queue)
@@ -63,9 +64,20 @@ def run_round(folder, seed, mode, steps, queue=False):
     bound = [pod for _, pod in checks.binds(states)]
     counts["binds"], counts["binds in gangs"] = len(bound), sum(bool(pod.size) for pod in bound)
     counts["victims"] = len(checks.victims(states))
+    faults += _replay_faults(folder, server.config, counts)
     if queue:
         counts["gates removed"] = len(checks.ungated(states))
     return Outcome(faults, counts)
+
+
+def _replay_faults(folder, config, counts):
+    """Under the policy that made it, the recording must give every answer again."""
+    result = pilotage("replay", "recording", "--config", config, "-o", "json", folder=folder)
+    if result.returncode:
+        return [f"replay failed: {result.stderr.decode()}"]
+    found = json.loads(result.stdout)
+    counts["calls replayed"] = found["calls"]
+    return [f"replay differs: {each}" for each in found["changed"]]
 
 
 def _pass_time(world, seconds):

@@ -91,7 +91,7 @@ class Gangs:
             if refusal := self.cached_refusal(member):
                 return refusal
             started, status = self._clock.now(), self.status_of(group, pod)
-            found = self._assess(group, status)
+            found = self.assess(group, status)
             if isinstance(found, Reject):
                 self._note_refusal(member, found, status, started)
                 return found
@@ -133,7 +133,7 @@ class Gangs:
             return Placement()
         if plan := self.plan_for(group, pod):
             return Placement(plan.domain, self._claimed_node(pod))
-        found = self._assess(group, self.status_of(group, pod))
+        found = self.assess(group, self.status_of(group, pod))
         if not isinstance(found, Draft):
             return found
         planned = (each.node_name for each in found.layout.placed if each.uid == pod.uid)
@@ -207,9 +207,10 @@ class Gangs:
     def placer(self, request: GangRequest) -> GangPlacer:
         return GangPlacer(self._cluster, self._profiles, self._ledger, self._clock, request)
 
-    def _assess(
+    def assess(
         self, group: PodGroup, status: GangStatus | Reject | None
     ) -> Placement | Reject | Draft:
+        """What a gang that has no plan could do now. Nothing changes."""
         name = f"gang {group.key}"
         if isinstance(status, Reject):
             return replace(status, text=f"{name}: {status.text}")

@@ -35,6 +35,7 @@ class Refresher:
             if each.plugin == hook.plugin and each.name in _DECIDING
         ]
         self._has_data = False
+        self.plugin = hook.plugin
 
     async def refresh(self) -> None:
         failed = True
