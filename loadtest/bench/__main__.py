@@ -15,6 +15,7 @@ from loadtest.bench import (
     profile,
     questions,
     queue,
+    replay,
     shares,
     throughput,
 )
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "commands": commands,
     "queue": queue,
     "jobs": jobs,
+    "replay": replay,
     "shares": shares,
     "profile": profile,
 }

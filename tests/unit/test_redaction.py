@@ -5,19 +5,8 @@ import pytest
 from pilotage.model import POD
 from pilotage.offline.redaction import redacted
 from pilotage.testing import pod
+from tests.support.secrets import SECRET
 
-SECRET = {
-    "nvidia.com/ngc-api-key": "x",
-    "scheduling.corp.example/token": "x",
-    "scheduling.corp.example/note": "password=x",
-    "aws/access-key": "x",
-    "db-pass": "x",
-    "mysql": "root:x@tcp(db:3306)/shop",
-    "settings": '{"pwd":"x"}',
-    "errors": "https://0123abcd@errors.example.com/1",
-    "blob": "https://files.example.com/a?sv=1&sig=x",
-    "notify": "https://hooks.example.com/services/x",
-}
 HARMLESS = {
     "scheduling.k8s.io/group-name": "tokenizer",
     "gang.scheduling.koordinator.sh/name": "tokenizer",

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from pilotage.cli import jobs_view, options, simulate_view
 from pilotage.cli.simulate_runs import TraceRuns, play_all, replay_jobs
@@ -33,6 +33,16 @@ AddNode = Annotated[
     Option("--add-node", metavar="NODE[=COUNT]", help="Add nodes like this one. May be repeated."),
 ]
 Fill = Annotated[bool, Option("--fill", help="Add replicas until one does not fit.")]
+Scale = Annotated[
+    list[str] | None,
+    Option("--scale", metavar="WORKLOAD=COUNT", help="Set its replicas. May be repeated."),
+]
+Replace = Annotated[
+    bool, Option("--replace", help="Roll the files' workloads out, even if they look unchanged.")
+]
+Strict = Annotated[
+    bool, Option("--strict", help="Exit with status 1 if the change leaves pods pending.")
+]
 Compare = Annotated[
     list[Path] | None,
     Option("--compare", metavar="FILE", help="Run this policy too, and compare. May be repeated."),
@@ -88,6 +98,9 @@ def simulate(
     demo: options.Demo = False,
     jobs: Jobs = None,
     checkpoint: Checkpoint = None,
+    scale: Scale = None,
+    replace: Replace = False,
+    strict: Strict = False,
 ) -> None:
     """Say what new pods, nodes or a drain would do.
 
@@ -97,6 +110,7 @@ def simulate(
     Example:
       pilotage simulate --demo --drain cpu-a1
       pilotage simulate -f deployment.yaml --fill
+      pilotage simulate --scale shop/web=12 --strict
       pilotage simulate --trace pods.csv --trace-nodes nodes.csv --compare gpu-packing.yaml
       pilotage simulate --jobs jobs.csv --snapshot nodes.json --compare backfill.yaml
     """
@@ -104,7 +118,8 @@ def simulate(
         plot.check(picture)
     source = Source(kubeconfig, context, snapshot, demo)
     policies = _policies(source, config, compare or [])
-    what_ifs, bars = (files, namespace, drain, drain_zone, add_node, fill), None
+    what_ifs = files, namespace, drain, drain_zone, add_node, fill, scale, replace, strict
+    bars = None
     if checkpoint is not None and not (jobs and 0 < checkpoint < math.inf):
         raise BadInput("--checkpoint needs --jobs, and a number of seconds above 0")
     if jobs:
@@ -127,10 +142,10 @@ def simulate(
     else:
         zones = [f"{ZONE}={zone}" for zone in _split(drain_zone)]
         manifests = Manifests.read(files or [], namespace or source.namespace)
-        scenario = Scenario(manifests, [*_split(drain), *zones], _split(add_node), fill)
-        if files and not (manifests.workloads or manifests.others):
-            raise manifests.nothing(files, "there is nothing to apply")
-        outcomes, x_label = run(play_all(scenario, source, policies, seed)), ""
+        drained = [*_split(drain), *zones]
+        scenario = Scenario(manifests, drained, _split(add_node), fill, _split(scale), replace)
+        _check(scenario, files, strict=strict)
+        outcomes, x_label = run(play_all(scenario, source, policies, seed, strict=strict)), ""
         view = simulate_view.what_if(outcomes)
 
     if output is options.Format.JSON:
@@ -141,6 +156,18 @@ def simulate(
     if picture:
         measured = {name: each.measures for name, each in outcomes.items()}
         plot.draw(picture, measured, x_label, bars)
+    if any(each.details.get("leftPending") for each in outcomes.values()):
+        raise Exit(1)
+
+
+def _check(scenario: Scenario, files: list[Path] | None, *, strict: bool) -> None:
+    manifests = scenario.manifests
+    if files and not (manifests.workloads or manifests.others):
+        raise manifests.nothing(files, "there is nothing to apply")
+    if scenario.replace and not any(each.rolls for each in manifests.workloads):
+        raise BadInput("--replace needs a Deployment, a StatefulSet or a DaemonSet, with -f")
+    if strict and scenario.fill:
+        raise BadInput("--fill always leaves a pod pending, so it does not go with --strict")
 
 
 def _split(values: list[str] | None) -> list[str]:

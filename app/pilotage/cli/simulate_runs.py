@@ -32,17 +32,31 @@ def _progress(title: str, simulation: Simulation) -> Iterator[experiments.Expect
 
 
 async def play_all(
-    scenario: Scenario, source: Source, policies: dict[str, Policy], seed: int
+    scenario: Scenario,
+    source: Source,
+    policies: dict[str, Policy],
+    seed: int,
+    *,
+    strict: bool = False,
 ) -> dict[str, Outcome]:
+    """With `strict`, the cluster is also run without the change, if it has pending pods."""
     kinds: list[Kind[Any]] = []
     if scenario.manifests.workloads:
         kinds += ADMISSION_KINDS
-    if scenario.manifests.workloads or scenario.drain:
+    if scenario.manifests.workloads or scenario.drain or scenario.scale:
         kinds += CONTROLLERS.values()
     outcomes = {}
     for name, simulation in (await _filled(source, policies, seed, kinds)).items():
+        unchanged = None
+        if strict and any(pod.pending for pod in simulation.cluster.pods.values()):
+            twin = Simulation(policies[name], seed, _outside(source))
+            _copy(simulation, twin, twin.engine.kinds)
+            with _progress(f"Simulating {name} without the change", twin) as expect:
+                unchanged = await play(Scenario(), twin, source.contents, expect)
         with _progress(f"Simulating {name}", simulation) as expect:
             outcomes[name] = await play(scenario, simulation, source.contents, expect)
+        if strict:
+            outcomes[name].compare_with(unchanged)
     return outcomes
 
 
@@ -66,17 +80,25 @@ async def _filled(
     source: Source, policies: dict[str, Policy], seed: int, more: Iterable[Kind[Any]] = ()
 ) -> dict[str, Simulation]:
     """The cluster is read once, so that every policy meets the same."""
-    outside = None if source.file else LiveApi(source.client, read_only=True)
+    outside = _outside(source)
     simulations = {name: Simulation(each, seed, outside) for name, each in policies.items()}
     first, *others = simulations.values()
     own = (kind for each in simulations.values() for kind in each.engine.kinds)
     kinds = dict.fromkeys((*own, *more))
     await source.fill(first.cluster, kinds)
     for other in others:
-        other.now = first.now
-        for kind in kinds:
-            other.cluster.replace(kind, first.cluster.objects(kind))
+        _copy(first, other, kinds)
     return simulations
+
+
+def _outside(source: Source) -> LiveApi | None:
+    return None if source.file else LiveApi(source.client, read_only=True)
+
+
+def _copy(filled: Simulation, empty: Simulation, kinds: Iterable[Kind[Any]]) -> None:
+    empty.now = filled.now
+    for kind in kinds:
+        empty.cluster.replace(kind, filled.cluster.objects(kind))
 
 
 @dataclass

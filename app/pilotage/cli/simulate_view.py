@@ -29,6 +29,7 @@ def what_if(outcomes: Mapping[str, Outcome]) -> Group:
         if len(outcomes) > 1:
             parts.append(styled(f"With {name}", "bold underline"))
         parts += _story(outcome.details)
+        parts += _verdict(outcome.details)
     return Group(*parts, _figures(outcomes))
 
 
@@ -81,6 +82,18 @@ def _story(details: Json) -> Iterator[RenderableType]:
         yield from _section("No pod needs a node.", "bold", [])
     if notes := details.get("notes"):
         yield from _section("Note", "bold", [("", note) for note in notes])
+
+
+def _verdict(details: Json) -> Iterator[RenderableType]:
+    if (left := details.get("leftPending")) is None:
+        return
+    rows = [("", some_of(left, MAX_NAMES))] if left else []
+    if others := len(details["pending"]) - len(left):
+        rows.append(("", f"{counted(others, 'other pod')} would be pending without it too"))
+    if details["preempted"]:
+        rows.append(("", "preempted pods are not made again here, and do not count"))
+    title = f"The change leaves {counted(len(left), 'pod') if left else 'no pod'} pending"
+    yield from _section(title, "bold red" if left else "bold green", rows)
 
 
 def _drain(drain: Json) -> Iterator[tuple[str, str]]:

@@ -12,6 +12,7 @@ from pilotage.model.storage import VOLUME_CLAIM
 from pilotage.model.workloads import BUDGET, CONTROLLERS, REPLICA_SET
 from pilotage.offline.loader import Loader
 from pilotage.simulator import owners
+from pilotage.simulator.copies import sibling_of
 from pilotage.simulator.manifests import Manifests
 from pilotage.simulator.volumes import bind_immediate, meter_pools
 from pilotage.simulator.workloads import Workload
@@ -54,6 +55,8 @@ class Controllers:
         return (n for n in itertools.count() if workload.pod_name(n) not in taken)
 
     def scale(self, workload: Workload, replicas: int) -> None:
+        if workload.like:
+            self._resize(workload, workload.like, replicas)
         loader = self._loader()
         for raw in workload.owners(replicas):
             loader.add(raw, workload.source)
@@ -69,7 +72,10 @@ class Controllers:
 
     def replica(self, workload: Workload, number: int) -> Pod:
         """One pending pod. Its claims are made, and the pod itself is left to the caller."""
-        pod = self._load(workload, number, with_claims=True)
+        if workload.like:
+            pod = sibling_of(self._cluster, workload.like, workload.pod_name(number))
+        else:
+            pod = self._load(workload, number, with_claims=True)
         if (other := self._makers.setdefault(pod.key, workload)) is not workload:
             raise BadInput(f"{other} and {workload} would both have a pod {pod.name}: rename one")
         if not pod.node_name:
@@ -78,6 +84,18 @@ class Controllers:
         tolerations = (*pod.spec.tolerations, _ANY_NO_SCHEDULE)
         pod = pod.with_spec(tolerations=tolerations, may_preempt=False)
         return owners.pinned(replace(pod, node_name="", ready=False), pod.node_name)
+
+    def _resize(self, workload: Workload, model: Pod, replicas: int) -> None:
+        """Set the size in the cluster's objects, for which plugins may have kinds of their own."""
+        sizes = {(pod.owner.kind, pod.owner.name): 0 for pod in self.running(workload) if pod.owner}
+        sizes[workload.kind, workload.name] = replicas
+        if model.owner:
+            sizes[model.owner.kind, model.owner.name] = replicas
+        for kind in self._kinds:
+            for (kind_name, name), size in sizes.items():
+                found = self._cluster.objects(kind).get(f"{workload.namespace}/{name}")
+                if found and kind.name == kind_name and hasattr(found, "replicas"):
+                    self._cluster.put(kind, replace(found, replicas=size))
 
     def _apply_others(self) -> list[Pod]:
         cluster, loader = self._cluster, self._loader()
@@ -106,7 +124,9 @@ class Controllers:
         current, outdated = [], set()
         for pod in running:
             if (likeness := (id(pod.spec), pod.owner, _revision(pod))) not in verdicts:
-                verdicts[likeness] = not workload.rolls or self._has_template(pod, workload)
+                verdicts[likeness] = not workload.rolls or (
+                    not workload.replaced and self._has_template(pod, workload)
+                )
             if verdicts[likeness]:
                 current.append(pod)
             else:

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pilotage.engine.errors import PluginError
 from pilotage.framework import some_of
 from pilotage.model import NODE, Json, Pod, Taint
-from pilotage.model.frozen import FrozenMap
-from pilotage.model.storage import BIND_COMPLETED, SELECTED_NODE, VOLUME_CLAIM, VolumeClaim
+from pilotage.model.storage import VOLUME_CLAIM, VolumeClaim
 from pilotage.model.workloads import BUDGET, Budget
 from pilotage.offline import eviction
 from pilotage.simulator import volumes
 from pilotage.simulator.budgets import Budgets
+from pilotage.simulator.copies import fresh, unbound
 from pilotage.simulator.owners import (
     belongs_to_node,
     controller_of,
@@ -25,7 +25,6 @@ from pilotage.simulator.simulation import Simulation
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _UNREACHABLE = "node.kubernetes.io/unreachable"
 # What a Binding added. A controller's template does not have it.
-_BOUND_ANNOTATIONS = ("hami.io/vgpu-", "hami.io/bind-")
 _REMAKING = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 _LEFT_BEHIND = {
     "emptyDir": "lose their emptyDir volumes, so `kubectl drain` needs --delete-emptydir-data",
@@ -169,7 +168,7 @@ class Drain:
 
     def _has_a_place(self, pod: Pod) -> bool:
         what_if = self._simulation.engine.what_if
-        again = replace(_unbound(pod, 0), claims=tuple(u for u in pod.claims if not u.ephemeral))
+        again = replace(unbound(pod, 0), claims=tuple(u for u in pod.claims if not u.ephemeral))
         try:
             with what_if.trial(again):
                 return bool(
@@ -200,10 +199,10 @@ class Drain:
                 del self._held[key]
             elif not self._awaited(pod):
                 del self._held[key]
-                for claim in map(_fresh, claims):
+                for claim in map(fresh, claims):
                     cluster.put(VOLUME_CLAIM, claim)
                     volumes.bind_immediate(cluster, claim)
-                self._simulation.submit(_unbound(pod, self._simulation.now))
+                self._simulation.submit(unbound(pod, self._simulation.now))
         return len(self._held) < before
 
     def _awaited(self, pod: Pod) -> str:
@@ -217,28 +216,3 @@ class Drain:
             if ordinal_of(each) < ordinal_of(pod) and not is_healthy(cluster.pods.get(each.key))
         )
         return first.key if (first := min(unready, key=ordinal_of, default=None)) else ""
-
-
-def _fresh(claim: VolumeClaim) -> VolumeClaim:
-    kept = {k: v for k, v in claim.annotations.items() if k not in (BIND_COMPLETED, SELECTED_NODE)}
-    return replace(
-        claim, annotations=FrozenMap(kept), terminating=False, volume_name="", phase="Pending"
-    )
-
-
-def _unbound(pod: Pod, now: float) -> Pod:
-    kept = {k: v for k, v in pod.annotations.items() if not k.startswith(_BOUND_ANNOTATIONS)}
-    return replace(
-        pod,
-        annotations=FrozenMap(kept),
-        terminating=False,
-        node_name="",
-        nominated_node="",
-        phase="Pending",
-        created=now,
-        scheduled=None,
-        started=None,
-        preempted=False,
-        running_since=None,
-        ready=False,
-    )

@@ -61,10 +61,14 @@ class Rollout:
             left = len(self._present(self._old))
             end = f"stops with {left} of them left" if left else "replaces them"
             yield f"{workload} has {self._outdated} pod(s) of another template: its rollout {end}"
+        elif workload.like:
+            model = f", and new ones are copies of {workload.like.name}" if self.made else ""
+            yield f"{workload} keeps {count - len(self.removed)} of its {count} pod(s){model}"
         elif count:
             yield (
                 f"{workload} keeps {count - len(self.removed)} of its {count} pod(s). A change "
-                "that scheduling does not read, such as to `env`, starts no rollout here"
+                "that scheduling does not read, such as to `env`, starts a rollout here only "
+                "with --replace"
             )
         if self.made and self.made[0].spec.resource_claims:
             yield f"{workload} has resource claims, which only kube-scheduler judges"

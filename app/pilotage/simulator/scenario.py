@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pilotage.engine.errors import PluginError
 from pilotage.model import BadInput, Json, Pod
@@ -16,6 +16,7 @@ from pilotage.simulator.drain import Drain
 from pilotage.simulator.manifests import Manifests
 from pilotage.simulator.measures import Measures, measure
 from pilotage.simulator.rollouts import Rollout, rollout_of
+from pilotage.simulator.scaling import scaled
 from pilotage.simulator.simulation import Simulation
 from pilotage.simulator.workloads import MAX_PODS
 
@@ -26,14 +27,25 @@ class Scenario:
     drain: list[str] = field(default_factory=list)
     add_nodes: list[str] = field(default_factory=list)
     fill: bool = False
+    scale: list[str] = field(default_factory=list)
+    replace: bool = False
 
 
 @dataclass
 class Outcome:
-    """`details` is the JSON of the answer, but for its `summary`."""
+    """`details` is the JSON of the answer, but for its `summary`.
+
+    `made` has the keys of the pods that the what-if made.
+    """
 
     details: Json
     measures: Measures
+    made: set[str] = field(default_factory=set)
+
+    def compare_with(self, unchanged: "Outcome | None") -> None:
+        """Tell the pods that the change leaves pending from those that would be so without it."""
+        anyway = unchanged.details["pending"].keys() - self.made if unchanged else ()
+        self.details["leftPending"] = [key for key in self.details["pending"] if key not in anyway]
 
     def as_json(self) -> Json:
         return {**self.details, "summary": self.measures.as_json()}
@@ -58,6 +70,10 @@ async def play(
 ) -> Outcome:
     """The simulation's cluster is filled already. `expect` is told how many pods will be tried."""
     cluster, manifests = simulation.cluster, scenario.manifests
+    if scenario.replace:
+        anew = [replace(each, replaced=True) for each in manifests.workloads]
+        manifests = replace(manifests, workloads=anew)
+    manifests = scaled(manifests, cluster, scenario.scale)
     if scenario.fill and all(each.kind == "DaemonSet" for each in manifests.workloads):
         raise BadInput("--fill adds replicas of a workload: name a pod or a workload with -f")
     caveats, notes = Caveats(simulation), list(contents.notes)
@@ -105,7 +121,8 @@ async def play(
     details, measures = details_of(simulation), measure(simulation)
     details["pending"] |= drain.held
     measures.pending += len(drain.held)
-    return Outcome(details | extra | {k: v for k, v in optional.items() if v}, measures)
+    made = {pod.key for each in rollouts for pod in each.made}
+    return Outcome(details | extra | {k: v for k, v in optional.items() if v}, measures, made)
 
 
 async def _converge(

@@ -49,7 +49,7 @@ class Workload:
     """`controller` is the object that owns the pods, where scheduling reads it.
 
     Without `sized`, the manifest leaves the number of replicas as it is. Without `rolls`, a new
-    template is only for new pods.
+    template is only for new pods. With no manifest, new pods are `like` a running one.
     """
 
     kind: str
@@ -66,6 +66,9 @@ class Workload:
     rolls: bool = False
     strategy: Strategy = field(default_factory=Strategy)
     selector: Selector = field(default_factory=Selector)
+    like: Pod | None = None
+    # Its template counts as new, whatever scheduling reads of it.
+    replaced: bool = False
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
@@ -77,7 +80,7 @@ class Workload:
 
     def joining(self, pod: Pod, *, same_revision: bool) -> "Workload":
         """A copy whose pods have the owner of this one, and maybe its revision."""
-        joined = copy.deepcopy(self)
+        joined = copy.deepcopy(self, {id(self.like): self.like})
         if not (pod.owner and joined.controller) or (
             self.kind == "Deployment" and not same_revision
         ):
