@@ -10,11 +10,12 @@ import copy
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
 from pilotage.engine.errors import AttemptError, PluginError
+from pilotage.engine.runtime.watchdog import watchdog
 from pilotage.framework import Plugin
 from pilotage.framework.policy import parse_policy
 from pilotage.insight.explainer import Explainer
@@ -135,7 +136,8 @@ class TestCluster:
 
     def add(self, *objects: Json) -> None:
         """Add objects of any kind, or replace those of the same name."""
-        self._load(objects, hold_pods=False)
+        with self._deadlines():
+            self._load(objects, hold_pods=False)
 
     def delete(self, manifest: Json) -> None:
         for kind in self._engine.kinds:
@@ -148,13 +150,16 @@ class TestCluster:
 
     def refresh(self) -> None:
         """Call each plugin's `refresh` once."""
-        asyncio.run(self._engine.loop.refresh())
+        with self._deadlines():
+            asyncio.run(self._engine.loop.refresh())
 
     def explain(self, manifest: Json) -> Json:
         """What `pilotage explain -o json` gives for the pod."""
+        parsed = self._parse(manifest)
         with (
+            self._deadlines(),
             self._queue_walked(),
-            Explainer(self._engine).explaining(self._parse(manifest)) as found,
+            Explainer(self._engine).explaining(parsed) as found,
         ):
             if found.error:
                 raise found.error
@@ -182,7 +187,8 @@ class TestCluster:
     def schedule(self, *manifests: Json) -> list[str | None]:
         """Create the pods and bind each to its best node. Gives the nodes, `None` for no node."""
         self.add(*manifests)
-        return asyncio.run(self._schedule([POD.key_of(each) for each in manifests]))
+        with self._deadlines():
+            return asyncio.run(self._schedule([POD.key_of(each) for each in manifests]))
 
     async def _schedule(self, keys: list[str]) -> list[str | None]:
         simulation, engine, pods = self._simulation, self._engine, self._engine.cluster.pods
@@ -204,6 +210,10 @@ class TestCluster:
                 simulation.queue.remove(uid)
             engine.stand_down("the test has moved on")
         return [pods[key].node_name or None for key in keys]
+
+    def _deadlines(self) -> AbstractContextManager[None]:
+        """Only for audited plugins, since the timer's signal gets in a debugger's way."""
+        return watchdog.enforcing() if self._engine.profiles.all_audited else nullcontext()
 
     @contextmanager
     def _queue_walked(self) -> Iterator[None]:

@@ -53,6 +53,7 @@ class DataLocality(Plugin):
 
     args: Args
     normalized = True
+    monotonic = True
 
     def __init__(self) -> None:
         self._groups: object = None

@@ -16,6 +16,7 @@ class GPUPacking(Plugin):
     """Places each pod where it takes least from what later GPU pods could use."""
 
     normalized = True
+    monotonic = True
 
     def __init__(self) -> None:
         self._fleet = Fleet.of(self.cluster)

@@ -50,6 +50,7 @@ class GPUShare(Plugin):
 
     args: Args
     resources = RESOURCES
+    monotonic = True
     permissions = (Permission("", "nodes", ("get", "patch")), Permission("", "pods", ("get",)))
 
     def __init__(self) -> None:

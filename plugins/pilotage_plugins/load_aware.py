@@ -37,6 +37,7 @@ class LoadAware(UsagePlugin):
     args: Args
     # In advise mode a pod counts only from its bind, so the last word is spoken there.
     recheck = True
+    monotonic = True
 
     def __init__(self) -> None:
         super().__init__()

@@ -56,6 +56,7 @@ class PoolQuota(Plugin):
 
     args: Args
     recheck = True
+    monotonic = True
 
     def __init__(self) -> None:
         self._limits: list[Limit] = []

@@ -68,6 +68,7 @@ class ReplicaShare(Plugin):
     args: Args
     kinds = KINDS
     recheck = True
+    monotonic = True
 
     def __init__(self) -> None:
         self._rules = {rule.name: rule for rule in self.args.rules}

@@ -11,7 +11,7 @@ from pilotage.engine.runtime import hooks, watchdog
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.threads import in_thread
 
-ENABLED = SimpleNamespace(name="Mine", timeout_seconds=1, skip_on_error=False)
+ENABLED = SimpleNamespace(name="Mine", timeout_seconds=1, skip_on_error=False, audited=False)
 
 
 class Clocks:

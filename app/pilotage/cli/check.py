@@ -79,5 +79,7 @@ def _describe(policy: Policy, name: str) -> None:
         show(styled(f"Profile {profile.name}", "bold"))
         show(indented(styled(f"filter: {', '.join(profile.points['filter']) or 'none'}")))
         show(indented(styled(f"score: {', '.join(scores) or 'none'}")))
+        if profile.audited:
+            show(indented(styled(f"audited only: {', '.join(profile.audited)}")))
     for warning in warnings_about(policy):
         show(styled(f"Note: {warning}", "yellow"))

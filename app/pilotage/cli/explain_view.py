@@ -13,6 +13,7 @@ from pilotage.engine.runtime.results import Ranked, Verdicts
 from pilotage.framework import some_of
 from pilotage.insight.diagnosis.entries import counted
 from pilotage.insight.explanation import Explanation, detail_of
+from pilotage.model import Json
 
 BEST_SHOWN = 5
 REASONS_SHOWN = 12
@@ -29,6 +30,8 @@ def render(explanation: Explanation, width: int) -> RenderableType:
 
 def _sections(explanation: Explanation, width: int) -> Iterator[RenderableType]:
     verdicts, scores = explanation.choice.verdicts, explanation.choice.scores
+    if explanation.decision:
+        yield from (*_decision(explanation.pod.key, explanation.decision, width), "")
     yield _verdict(explanation)
     for note in explanation.notes:
         yield indented(Text.assemble(("Note: ", "yellow"), styled(f"{note}.")))
@@ -49,20 +52,39 @@ def _sections(explanation: Explanation, width: int) -> Iterator[RenderableType]:
             yield indented(styled(f"{text}: {detail}" if detail else text))
 
 
+def _decision(key: str, decision: Json, width: int) -> Iterator[RenderableType]:
+    choices = {
+        True: " It was Pilotage's best.",
+        False: " kube-scheduler passed over Pilotage's best.",
+    }
+    node, policy = styled(decision["node"], "bold green"), styled(decision["policy"])
+    whose = choices[decision["tookBest"]] if "tookBest" in decision else ""
+    yield Text.assemble(
+        styled(key, "bold"), " went to ", node, " under policy ", policy, ".", whose
+    )
+    places = [each for each in (decision, decision["runnerUp"]) if each and each["scores"]]
+    plugins = dict.fromkeys((name for each in places for name in each["scores"]), 0)
+    if best := [
+        Ranked(p["node"], sum(p["scores"].values()), plugins | p["scores"]) for p in places
+    ]:
+        yield from ("", indented(_scores(best, width - 2, "Score then, weighted")))
+
+
 def _verdict(explanation: Explanation) -> Text:
     verdicts, pod = explanation.choice.verdicts, styled(explanation.pod.key, "bold")
     total, fitting = len(verdicts.nodes), int(np.count_nonzero(verdicts.fits))
     if explanation.chosen:
-        middle = f" fits on {fitting:,} of {_nodes(total)}, and would go to "
+        now = " now" if explanation.decision else ""
+        middle = f"{now} fits on {fitting:,} of {_nodes(total)}, and would go to "
         return Text.assemble(pod, middle, styled(explanation.chosen, "bold green"), ".")
     if explanation.error:
         return Text.assemble(pod, (" cannot be judged.", "red"))
     return Text.assemble(pod, (f" fits on none of {_nodes(total)}.", "red"))
 
 
-def _scores(best: list[Ranked], width: int) -> RenderableType:
+def _scores(best: list[Ranked], width: int, title: str = "Score, weighted") -> RenderableType:
     """Plugins go down the side. Nodes whose names are too long for the top are numbered."""
-    title, names = "Score, weighted", [each.node for each in best]
+    names = [each.node for each in best]
     side = max(map(len, (title, *best[0].scores)))
     named = side + sum(len(name) + 2 for name in names) <= width
     numbers = [f"#{number}" for number in range(1, len(names) + 1)]

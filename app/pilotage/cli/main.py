@@ -9,6 +9,7 @@ import typer
 
 from pilotage import __version__
 from pilotage.cli import (
+    audit,
     check,
     diagnose,
     explain,
@@ -38,6 +39,7 @@ app.command()(scheduler_config.scheduler_config)
 app.command()(explain.explain)
 app.command()(simulate.simulate)
 app.command()(diagnose.diagnose)
+app.command()(audit.audit)
 app.command()(queues.queues)
 app.command()(snapshot.snapshot)
 app.command()(check.check)

@@ -73,6 +73,17 @@ class Cluster(ClusterView):
             for node in nodes:
                 self.set_node(node.name, self.objects(NODE).get(node.name))
 
+    @contextmanager
+    def without(self, bound: Pod) -> Iterator[Pod]:
+        """For a moment the pod is pending, in `pods` too. No observer is told."""
+        self.lift(bound.uid)
+        self.pods.set(bound.key, pending := bound.unbound())
+        try:
+            yield pending
+        finally:
+            self.pods.set(bound.key, bound)
+            self.place(bound)
+
     def rows_of(self, names: Sequence[str]) -> Ints:
         """The row of each name, or -1 for a node that is not known."""
         row_of = self._placements.row_of

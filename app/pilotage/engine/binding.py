@@ -9,7 +9,9 @@ from pilotage.cluster import Cluster
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import AttemptError, PluginError
 from pilotage.engine.gangs.barrier import Barriers
+from pilotage.engine.history import Objection
 from pilotage.engine.ledger import Claim, End, Ledger
+from pilotage.engine.placement.rankings import Rankings
 from pilotage.engine.reserve import Reserver
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
@@ -43,21 +45,27 @@ class Binder:
         units: Units,
         reserver: Reserver,
         barriers: Barriers,
+        rankings: Rankings,
         tasks: Tasks,
     ) -> None:
         self._cluster, self._profiles, self._api, self._clock = cluster, profiles, api, clock
         self._ledger, self._units, self._reserver = ledger, units, reserver
-        self._barriers, self._tasks = barriers, tasks
+        self._barriers, self._rankings, self._tasks = barriers, rankings, tasks
         self._slots = asyncio.Semaphore(BINDS_AT_ONCE)
 
-    async def bind(self, key: str, uid: str, node_name: str, hang_up: HangUp | None = None) -> None:
+    async def bind(
+        self, key: str, uid: str, node_name: str, hang_up: HangUp | None = None
+    ) -> list[Objection]:
+        """Returns what audited plugins had against a bind that this call made."""
         pod = await self._find(key, uid)
         if pod.node_name:
             if pod.node_name != node_name:
                 raise AttemptError(f"pod {key} is already bound to {pod.node_name}")
-            return
-        claim = self._reserver.claim_for_bind(self._units.track(pod), pod, node_name)
-        annotations = {
+            return []
+        member = self._units.track(pod)
+        claim = self._reserver.claim_for_bind(member, pod, node_name)
+        annotations, objections = self._rankings.at_bind(member, pod, node_name)
+        annotations |= {
             key: value
             for key, value in claim.pod.annotations.items()
             if pod.annotations.get(key) != value
@@ -83,6 +91,7 @@ class Binder:
             raise
         if self._profiles.of(pod).hooks("post_bind"):
             self._tasks.start(self._post_bind(claim.pod))
+        return objections
 
     def confirm_overdue(self, now: float) -> None:
         """Ask about the binds that the watch has not shown, so that no claim stays for ever."""

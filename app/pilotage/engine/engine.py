@@ -82,7 +82,8 @@ class Engine:
 
     @property
     def plugins(self) -> list[Plugin]:
-        return self.profiles.plugins
+        """The audited ones too."""
+        return [each for line in self.profiles.with_audited for each in line.plugins.values()]
 
     @property
     def kinds(self) -> list[Kind[Any]]:
@@ -134,6 +135,7 @@ class Engine:
             pick = decide or member.unit.queued or parts.profiles.of(pod).decides(pod)
             choice = parts.gangs.choose(member, pod, nodes, pick=pick)
             parts.reservations.blame(pod, choice.verdicts)
+        parts.rankings.note_choice(member, pod, choice)
         if choice.placed:
             parts.reserver.reserve(member, choice.placed)
         if choice.verdicts.feasible:
@@ -148,15 +150,18 @@ class Engine:
         """The best nodes get 10, and the rest 0-9 by where their totals lie."""
         with self._deciding("prioritize", pod.key) as decision, self.cluster.visited_by(uncached):
             nodes, known = self._offered(names)
+            member = self._parts.units.members.get(pod.uid)
             try:
                 scores = self._parts.evaluator.score(pod, nodes)
             except PluginError as error:
                 # kube-scheduler ignores an error here, so the bind will have to report it.
-                if member := self._parts.units.members.get(pod.uid):
+                if member:
                     member.error = str(error)
                 raise
             decision.outcome, decision.offered = "scored", len(names)
             decision.best = scores.best(BEST_KEPT)
+            if member:
+                self._parts.rankings.note_scores(member, scores, decision.best)
             points = np.zeros(len(names), np.int64)
             if nodes:
                 total, (lowest, highest) = scores.total, extremes(scores.total)
@@ -209,7 +214,7 @@ class Engine:
         with self._deciding("bind", key) as decision:
             decision.node = node_name
             self._prepare(None)
-            await self._parts.binder.bind(key, uid, node_name, hang_up)
+            decision.objections = await self._parts.binder.bind(key, uid, node_name, hang_up)
             decision.outcome = "bound"
 
     def add_gang_member(self, pod: Pod) -> str:
@@ -280,5 +285,6 @@ def _describe(decision: Decision, offered: int, choice: Choice, rejected: list[R
         for each in rejected:
             counts[each.text] += len(each.positions)
         decision.reasons = dict(counts.most_common(MAX_REASONS_KEPT))
+        decision.rejected_by = choice.verdicts.by_plugin()
     if choice.placed and choice.scores:
-        decision.node, decision.best = choice.placed.node_name, choice.best(BEST_KEPT)
+        decision.node, decision.best = choice.placed.node_name, choice.leaders

@@ -2,7 +2,8 @@
 
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Literal
 
 import structlog
 
@@ -10,6 +11,21 @@ from pilotage.engine.runtime.results import Ranked
 
 KEPT = 200
 BEST_KEPT = 3
+OBJECTED_KEPT = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Objection:
+    """An audited plugin would have `refused` the pod's node, or its score would have `differed`.
+
+    `instead` is where the pod would have gone. It is empty if no offered node would have been
+    left, and `None` if that is not known.
+    """
+
+    plugin: str
+    outcome: Literal["refused", "differed"]
+    text: str
+    instead: str | None
 
 
 @dataclass(slots=True)
@@ -31,15 +47,25 @@ class Decision:
     actual: str = ""
     why: str = ""
     seconds: float = 0
+    # How many nodes each plugin rejected.
+    rejected_by: dict[str, int] = field(default_factory=dict)
+    objections: list[Objection] = field(default_factory=list)
 
 
 class History:
-    """`totals` counts decisions by verb and outcome, and `actions` what was done to pods."""
+    """`totals` counts decisions by verb and outcome, and `actions` what was done to pods.
+
+    `rejections` counts attempts by plugin, and `objections` bound pods by plugin and outcome.
+    """
 
     def __init__(self) -> None:
         self.recent: deque[Decision] = deque(maxlen=KEPT)
         self.totals: Counter[tuple[str, str]] = Counter()
         self.actions: Counter[str] = Counter()
+        self.rejections: Counter[str] = Counter()
+        self.objections: Counter[tuple[str, str]] = Counter()
+        # Apart from `recent`, where a busy server would soon lose them.
+        self.recent_objected: deque[Decision] = deque(maxlen=OBJECTED_KEPT)
         self.observers: list[Callable[[Decision], None]] = []
         # Told how many seconds each queued pod had waited, when it is bound.
         self.wait_observers: list[Callable[[float], None]] = []
@@ -52,6 +78,8 @@ class History:
     def add(self, decision: Decision) -> None:
         self.recent.append(decision)
         self.totals[decision.verb, decision.outcome] += 1
+        for plugin in decision.rejected_by:
+            self.rejections[plugin] += 1
         for observer in self.observers:
             observer(decision)
         facts = {
@@ -59,6 +87,7 @@ class History:
             "offered": decision.offered,
             "feasible": decision.feasible,
             "reasons": decision.reasons,
+            "rejected_by": decision.rejected_by,
             "scores": decision.best and decision.best[0].scores,
             "victims": decision.victims,
             "error": decision.error,
@@ -72,3 +101,12 @@ class History:
             **{key: value for key, value in facts.items() if value},
             ms=round(decision.seconds * 1000, 2),
         )
+        if decision.objections:
+            self._add_objections(decision)
+
+    def _add_objections(self, decision: Decision) -> None:
+        self.recent_objected.append(decision)
+        for each in decision.objections:
+            self.objections[each.plugin, each.outcome] += 1
+            node = decision.actual or decision.node
+            self._log.info("audit", pod=decision.pod, node=node, **asdict(each))

@@ -14,7 +14,7 @@ import structlog
 
 from pilotage.engine.parts import Parts
 from pilotage.engine.queue.searches import Wanted
-from pilotage.engine.runtime.refresh import refreshers
+from pilotage.engine.runtime.refresh import AUDITED_REFRESH_SECONDS, refreshers
 from pilotage.engine.tasks import Tasks
 from pilotage.framework import PodPreempted
 
@@ -31,12 +31,20 @@ log = structlog.get_logger()
 class Loop:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._clock = parts, parts.clock
-        self._refreshers = refreshers(parts.profiles, self.start_over)
+        self._refreshers = refreshers(parts.profiles.pipelines.values(), self.start_over)
+        self._audited_refreshers = refreshers(parts.profiles.all_audited, lambda: None)
         self._background = Tasks()
 
-    async def refresh(self) -> None:
-        """Have each plugin fetch its outside data once."""
-        await asyncio.gather(*(each.refresh() for each in self._refreshers))
+    async def refresh(self, *, audited: bool = True) -> None:
+        """Have each plugin fetch its outside data once. A server leaves the `audited` to `run`."""
+        await asyncio.gather(
+            *(each.refresh() for each in self._refreshers),
+            *(
+                each.refresh(AUDITED_REFRESH_SECONDS)
+                for each in self._audited_refreshers
+                if audited
+            ),
+        )
 
     async def step(self, *, in_slices: bool = False) -> None:
         """End what has expired. A replica that leads also judges the waiting pods again."""
@@ -109,6 +117,8 @@ class Loop:
         parts.evictions.observers.append(lambda pod: parts.listeners.tell(PodPreempted(pod)))
         for each in self._refreshers:
             start(each.keep_fresh())
+        for each in self._audited_refreshers:
+            start(each.keep_fresh(at_once=True))
         start(_every(TICK_SECONDS, lambda: self.step(in_slices=True)))
         # A long review must not delay a time-out.
         start(_every(1, self._expire))

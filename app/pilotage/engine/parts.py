@@ -12,7 +12,9 @@ from pilotage.engine.gangs.partly_bound import PartlyBoundGangs
 from pilotage.engine.history import History
 from pilotage.engine.lead import Lead
 from pilotage.engine.ledger import Ledger
+from pilotage.engine.placement.auditor import Auditor
 from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.placement.rankings import Rankings
 from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.planner import Planner
 from pilotage.engine.preemption.broken_gangs import BrokenGangs
@@ -71,12 +73,16 @@ class Parts:
         self.after_binds = Tasks()
         self.history = history = History()
         self.profiles = profiles = Profiles(policy, cluster, api, clock)
-        self.listeners = Listeners(profiles.hooks("on_event"))
+        self.listeners = Listeners(
+            h for each in profiles.with_audited for h in each.hooks("on_event")
+        )
 
         self.ledger = ledger = Ledger(cluster, clock)
         self.groups = groups = PodGroups(profiles, clock)
         self.units = units = Units(cluster, clock, ledger, groups, profiles.queues)
         self.evaluator = evaluator = Evaluator(cluster, profiles, ledger, units, seed)
+        self.auditor = Auditor(cluster, profiles, evaluator)
+        self.rankings = Rankings(policy, cluster, self.auditor)
         self.planner = planner = Planner(cluster, clock, ledger, units, evaluator, tasks)
 
         basics = cluster, profiles, clock, ledger
@@ -139,6 +145,7 @@ class Parts:
             units,
             self.reserver,
             self.barriers,
+            self.rankings,
             self.after_binds,
         )
         self.recovery = Recovery(

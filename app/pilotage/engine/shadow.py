@@ -82,6 +82,7 @@ class ShadowEngine(Engine):
         choice = self._parts.evaluator.choose(pod, nodes)
         verdicts, scores, here = choice.verdicts, choice.scores, nodes.rows == actual.row
         decision.offered, decision.feasible = len(nodes), int(np.count_nonzero(verdicts.fits))
+        decision.objections = self._parts.auditor.objections(pod, actual.name, scores)
         if scores:
             decision.best = scores.best(BEST_KEPT)
             decision.node = decision.best[0].node

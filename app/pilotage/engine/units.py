@@ -8,8 +8,10 @@ from typing import NamedTuple, Protocol
 
 from pilotage.cluster import Cluster, Ints
 from pilotage.engine.clock import Clock
+from pilotage.engine.history import Objection
 from pilotage.engine.ledger import Claim, Ledger, State
 from pilotage.engine.plan import Plan, Purpose
+from pilotage.engine.runtime.results import Ranked, Scores
 from pilotage.framework import Reject
 from pilotage.model import Pod
 
@@ -54,6 +56,22 @@ class LastRejection:
 
 
 @dataclass(eq=False, slots=True)
+class Ranking:
+    """The `best` nodes of a pod's last attempt, and for a while the `scores` of all that fit.
+
+    If Pilotage decided, its choice comes first, and has been audited for `objections`.
+    """
+
+    best: list[Ranked]
+    scores: Scores | None = None
+    objections: list[Objection] | None = None
+
+    @property
+    def decided(self) -> bool:
+        return self.objections is not None
+
+
+@dataclass(eq=False, slots=True)
 class Member:
     """One pending pod of a unit. `plan` is the plan that holds room for it."""
 
@@ -64,6 +82,7 @@ class Member:
     # Fails that bind, because /prioritize has no way to report a failure.
     error: str = ""
     rejected: LastRejection | None = None
+    ranking: Ranking | None = None
     plan: Plan | None = None
     # No `post_filter` is run for it before then. It is infinite while one runs.
     evict_after: float = 0

@@ -1,9 +1,11 @@
 """Questions about a pod, answered by the code that would place it. Asking holds no room for it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from pilotage.cluster import NodeInfo, Nodes
+from pilotage.cluster import Mask, NodeInfo, Nodes
+from pilotage.engine.errors import PluginError
+from pilotage.engine.history import Objection
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.evaluator import Choice
 from pilotage.engine.preemption.search import Proposal, briefly
@@ -53,6 +55,21 @@ class WhatIf:
         verdicts, group = self.filter(pod, nodes, exhaustive=True), self._parts.groups.named_by(pod)
         verdicts.reject_all(group.hook.plugin if group else "", placement)
         return Choice(verdicts)
+
+    def gang_domain(self, pod: Pod) -> Mask:
+        """The column of the nodes that the pod's gang leaves it, which is all if it has none."""
+        cluster, placement = self._parts.cluster, None
+        if self._parts.groups.named_by(pod):
+            with suppress(PluginError), self._evaluator.view(pod):
+                placement = self._parts.gangs.preview(pod)
+        if placement and not isinstance(placement, Reject) and (domain := placement.domain):
+            return cluster.label(domain.key).among([domain.value])
+        return cluster.present
+
+    def objections(self, pod: Pod, choice: Choice) -> list[Objection]:
+        """What audited plugins would have against the chosen node."""
+        node_name = choice.placed.node_name if choice.placed else ""
+        return self._parts.auditor.objections(pod, node_name, choice.scores)
 
     def not_admitted(self, pod: Pod) -> Reject | None:
         """Why the queue would not give a pending pod its turn. Call it outside `trial`."""

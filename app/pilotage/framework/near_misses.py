@@ -11,7 +11,7 @@ from pilotage.framework.points import HOOKS
 
 SETTINGS = (
     *("Args", "kinds", "permissions", "resources", "recheck", "normalized"),
-    *("reads_only", "refresh_seconds", "broken_gang_seconds", "shared_args"),
+    *("reads_only", "refresh_seconds", "broken_gang_seconds", "shared_args", "monotonic"),
 )
 # Low enough for two swapped letters in a name of four.
 SIMILAR = 0.75

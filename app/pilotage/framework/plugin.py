@@ -52,6 +52,9 @@ class Plugin:
     # Says that the filter and the raw score read only the pod's shape and this much of one node, so
     # that their answers can be cached. A subclass may read more, and does not inherit it.
     reads_only: Literal["node object", "node and pods"] | None = None
+    # Says that the filter reads only the pod's shape, and that a node which it lets through stays
+    # so when pods leave, as under a cap. It makes `audit` faster, and is not inherited either.
+    monotonic: bool = False
     # The fields of `Args` that must be the same in all profiles that enable it.
     shared_args: Collection[str] = ()
     # The scores are 0-100 already, and are not to be scaled.
@@ -72,6 +75,8 @@ class Plugin:
             cls.name = cls.__name__
         if "reads_only" not in vars(cls):
             cls.reads_only = None
+        if "monotonic" not in vars(cls):
+            cls.monotonic = False
 
     @classmethod
     def create(cls, args: BaseModel, host: Host) -> Self:

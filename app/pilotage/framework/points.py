@@ -19,14 +19,22 @@ POINTS = {
 }
 # A profile in which a plugin has one of these sends its pods through the queue.
 QUEUE_HOOKS = ("unit_key", "admit", "make_room")
+REPORTING_HOOKS = (
+    *("fixes", "notes", "gauges", "bound_objects"),
+    *("findings", "devices", "node_usage", "pod_usage"),
+)
 # These run wherever the plugin is enabled.
 OTHER_HOOKS = (
     *("normalize_score", "decides", "gang_name", "add_pod", "remove_pod", "refresh", "on_event"),
-    *("fixes", "notes", "gauges", "bound_objects"),
-    *("findings", "devices", "node_usage", "pod_usage"),
-    *(*QUEUE_HOOKS, "queues", "queue_name"),
+    *(*REPORTING_HOOKS, *QUEUE_HOOKS, "queues", "queue_name"),
 )
 HOOKS = (*(hook for hooks in POINTS.values() for hook in hooks), *OTHER_HOOKS)
+JUDGING_POINTS = ("preFilter", "filter", "preScore", "score")
+# All that is called of a plugin with `audit: true`: its judgement, and what feeds or shows that.
+AUDITED_HOOKS = (
+    *(hook for point in JUDGING_POINTS for hook in POINTS[point]),
+    *("normalize_score", "add_pod", "remove_pod", "refresh", "on_event", "gauges"),
+)
 # The hooks that may wait. All others are part of a decision, which runs to its end in one go.
 MAY_BE_ASYNC = frozenset(
     {"post_filter", "unreserve", "permit", "pre_bind", "bind", "post_bind", "refresh", "on_event"}

@@ -10,7 +10,7 @@ from pilotage.framework.extenders import ignored_by_scheduler
 from pilotage.framework.plugin import Plugin
 from pilotage.framework.policy_file import Mode, PolicyFile, ProfileEntry
 from pilotage.framework.policy_id import policy_id
-from pilotage.framework.profile import Profile, resolve_profile
+from pilotage.framework.profile import Profile, as_if_enforced, resolve_profile
 from pilotage.framework.registry import Registry
 from pilotage.framework.validation import validated
 from pilotage.model import BadInput, Json
@@ -45,6 +45,17 @@ def load_policy(path: Path | None) -> Policy:
         raise BadInput(f"{path}: {error}") from None
     files = (path, *(path.parent / name for name in policy.source.load)) if path.is_file() else ()
     return replace(policy, files=files, empty_file=path if raw is None else None)
+
+
+def enforcing_all(policy: Policy) -> Policy:
+    """The policy as it would be without any `audit: true` or `onError: skip`."""
+    profiles = []
+    for each in policy.profiles:
+        whole = as_if_enforced(each.source, policy.registry, each.name)
+        strict = {name: replace(one, skip_on_error=False) for name, one in whole.plugins.items()}
+        ignored = ignored_by_scheduler(policy.source.extenders)
+        profiles.append(_ignoring(replace(whole, plugins=strict), ignored))
+    return replace(policy, profiles=tuple(profiles))
 
 
 def id_on_disk(path: Path) -> str:

@@ -20,6 +20,9 @@ class PluginEntry(Arguments):
     timeout_seconds: float | None = Field(
         None, gt=0, le=600, description="How long one call of the plugin may compute. Default 1."
     )
+    audit: bool | None = Field(
+        None, description="Only report what the plugin would refuse or prefer, and change nothing."
+    )
 
 
 class PluginSet(Arguments):
@@ -104,6 +107,9 @@ class PolicyFile(SchedulerSettings):
         gt=0,
         le=1000,
         description="In advise mode, Pilotage's weight beside the built-in scores.",
+    )
+    annotate_decisions: bool = Field(
+        True, description="Write pilotage/decision, with the scores, on each pod that is bound."
     )
     profiles: list[ProfileEntry] = []
     extenders: list[dict[str, Any]] = Field([], description="Other extenders, to pass on.")

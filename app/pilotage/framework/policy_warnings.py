@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator
 
 from pilotage.framework import extenders, upstream
 from pilotage.framework.near_misses import near_misses
+from pilotage.framework.points import AUDITED_HOOKS, JUDGING_POINTS, REPORTING_HOOKS, hooks_of
 from pilotage.framework.policy import Policy
-from pilotage.framework.profile import DEFAULTS
+from pilotage.framework.profile import DEFAULTS, Profile
 from pilotage.framework.wording import some_of
 from pilotage.model import Json
 from pilotage.model.errors import did_you_mean
@@ -18,16 +19,26 @@ def warnings_about(policy: Policy) -> Iterator[str]:
         yield from near_misses(plugin)
     for profile in policy.profiles:
         for config in profile.source.plugin_config:
-            if config.name not in {*profile.plugins, *DEFAULTS}:
+            if config.name not in {*profile.plugins, *profile.audited, *DEFAULTS}:
                 yield f"{config.name} has arguments, but {profile.name} does not enable it."
             if config.name == upstream.PREEMPTION:
                 yield from _unknown_keys(config.args, upstream.PREEMPTION_KEYS, config.name)
+        for name, alone in profile.audited.items():
+            yield from _not_audited(name, alone)
     for i, extender in enumerate(policy.source.extenders):
         yield from _unknown_keys(extender, upstream.EXTENDER_KEYS, f"extenders[{i}]")
         for resource in extenders.managed_by([extender]):
             where = f"extenders[{i}].managedResources"
             yield from _unknown_keys(resource, ("name", "ignoredByScheduler"), where)
     yield from _beside_extenders(policy)
+
+
+def _not_audited(name: str, alone: Profile) -> Iterator[str]:
+    shown = (*AUDITED_HOOKS, *REPORTING_HOOKS, "decides")
+    if not any(alone.points[point] for point in JUDGING_POINTS):
+        yield f"{name} is audited but has no filter or score, so it is off and reports nothing."
+    elif idle := [each for each in hooks_of(alone.plugins[name].plugin) if each not in shown]:
+        yield f"{name} is audited, so these are neither called nor reported: {', '.join(idle)}."
 
 
 def _beside_extenders(policy: Policy) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Which plugins a profile runs at each point, by kube-scheduler's rules for merging them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pydantic import BaseModel
 
@@ -16,6 +16,8 @@ from pilotage.model.errors import did_you_mean
 
 DEFAULTS = {**upstream.DEFAULT_PROFILE, "Coscheduling": 1}
 DEFAULT_TIMEOUT = 1.0
+# kube-scheduler gives up on a call after 10 s, and an audited plugin must never be the cause.
+LONGEST_AUDITED_TIMEOUT = 1.0
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,34 @@ class Enabled:
     weight: int
     skip_on_error: bool
     timeout_seconds: float
+    audited: bool = False
 
 
 @dataclass(frozen=True)
 class Profile:
-    """`points` lists the names of the plugins at each extension point, in order."""
+    """`points` lists the names of the plugins at each extension point, in order.
+
+    A plugin with `audit: true` is in neither. `audited` has a profile of that plugin alone.
+    """
 
     name: str
     plugins: dict[str, Enabled]
     points: dict[str, list[str]]
     preempts: bool
     source: ProfileEntry = field(repr=False)
+    audited: dict[str, "Profile"] = field(default_factory=dict)
 
 
 def resolve_profile(entry: ProfileEntry, registry: Registry, path: str) -> Profile:
+    whole = as_if_enforced(entry, registry, path)
+    audited = _audited_names(entry, f"{path}.plugins")
+    enforcing = _only(whole, {n: each for n, each in whole.plugins.items() if n not in audited})
+    alone = {name: _only(whole, {name: _harmless(whole.plugins[name])}) for name in audited}
+    return replace(enforcing, audited=alone)
+
+
+def as_if_enforced(entry: ProfileEntry, registry: Registry, path: str) -> Profile:
+    """The profile as it would be without any `audit: true`."""
     sets = entry.plugins.by_point()
     known = {*registry.names, *upstream.LEFT_TO_SCHEDULER}
     for point, plugin_set in sets.items():
@@ -77,6 +93,39 @@ def resolve_profile(entry: ProfileEntry, registry: Registry, path: str) -> Profi
     }
     preempts = upstream.PREEMPTION in listed["postFilter"]
     return Profile(entry.scheduler_name, plugins, points, preempts, entry)
+
+
+def _only(profile: Profile, plugins: dict[str, Enabled]) -> Profile:
+    points = {point: [n for n in names if n in plugins] for point, names in profile.points.items()}
+    return replace(profile, plugins=plugins, points=points)
+
+
+def _harmless(enabled: Enabled) -> Enabled:
+    timeout = min(enabled.timeout_seconds, LONGEST_AUDITED_TIMEOUT)
+    return replace(enabled, skip_on_error=True, timeout_seconds=timeout, audited=True)
+
+
+def _audited_names(entry: ProfileEntry, path: str) -> list[str]:
+    """A word at one point must not switch off a limit that is enabled at another."""
+    sets = entry.plugins.by_point()
+    everywhere, names = _with_defaults(sets["multiPoint"]), list[str]()
+    listed = [(point, i, e) for point, each in sets.items() for i, e in enumerate(each.enabled)]
+    for point, i, each in (mention for mention in listed if mention[2].audit):
+        name, where = each.name, f"{path}.{point}.enabled[{i}].audit"
+        if name in upstream.DEFAULT_PROFILE:
+            raise BadInput(
+                f"{where}: {name} is kube-scheduler's own plugin, which it cannot audit. "
+                "Preview a change to it with `pilotage audit` or `pilotage simulate --compare`."
+            )
+        inherited = name in everywhere and everywhere[name].audit
+        said = [e.audit for _, _, e in listed if e.name == name]
+        if False in said or not (inherited or (name not in everywhere and all(said))):
+            raise BadInput(
+                f"{where}: {name} is also enabled without it. A plugin is audited as a whole: "
+                "say so at multiPoint, or else in each of its entries."
+            )
+        names.append(name)
+    return names
 
 
 def _with_defaults(custom: PluginSet) -> dict[str, PluginEntry]:

@@ -30,6 +30,8 @@ EXTENDER_KEYS = (
     "ignorable",
 )
 RESOURCE_FIT = "NodeResourcesFit"
+SPREAD = "PodTopologySpread"
+POD_AFFINITY = "InterPodAffinity"
 # A policy may name these, and Pilotage passes them on without running them.
 LEFT_TO_SCHEDULER = frozenset({"DynamicResources", PREEMPTION, "DefaultBinder"})
 # kube-scheduler does not start without one plugin at each of these points.

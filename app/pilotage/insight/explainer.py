@@ -10,6 +10,7 @@ import numpy as np
 from pilotage.cluster import Mask
 from pilotage.engine.engine import Engine
 from pilotage.engine.errors import PluginError
+from pilotage.engine.history import Objection
 from pilotage.engine.runtime.hooks import TooLargeError
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.what_if import QUEUE, Choice, briefly
@@ -17,7 +18,7 @@ from pilotage.framework import SKIP, Fix, Reject
 from pilotage.insight.explanation import Explanation, ProvenFix
 from pilotage.insight.queues import place_notes, queue_notes
 from pilotage.insight.steps import Steps, finish
-from pilotage.model import Json, Pod
+from pilotage.model import BadInput, Json, Pod, decision
 from pilotage.model.limits import LONGEST_DETAIL, clipped
 
 # A step ends after this many nodes, or once their reasons are this long.
@@ -92,12 +93,18 @@ class Explainer:
             explanation = Explanation(pod, Choice(verdicts), error=error)
         if not (known and known.node_name):
             explanation.place = self._engine.status.place_in_queue(pod)
+        elif known.decision:
+            try:
+                explanation.decision = decision.read(known.decision, known.node_name)
+            except BadInput as error:
+                notes.append(f"its annotation {decision.DECISION} is ignored: {error}")
         if place := explanation.place:
             notes += place_notes(place)
             for queue in self._engine.status.queues() if place.unit.queue else ():
                 notes += queue_notes(queue, pod) if queue.name == place.unit.queue else ()
         with self._what_if.trial(pod):
             notes += [*explanation.notes, *self._elsewhere(pod)]
+            notes += map(_in_words, self._what_if.objections(pod, explanation.choice))
         explanation.notes = [clipped(note, LONGEST_DETAIL) for note in notes]
         return explanation
 
@@ -188,6 +195,14 @@ class Explainer:
         for hook in self._profiles.of(pod).hooks("notes"):
             if (notes := hook.quietly(pod)) is not SKIP:
                 yield from (f"{hook.plugin}: {note}" for note in notes)
+
+
+def _in_words(objection: Objection) -> str:
+    start, instead = f"{objection.plugin} is audited, and would", objection.instead
+    if objection.outcome == "differed":
+        return f"{start} send it to {instead}: {objection.text}"
+    rest = f"send it to {instead}" if instead else "leave it no other"
+    return f"{start} refuse that node and {rest}: {objection.text}"
 
 
 def _naming(start: str, victims: list[Pod]) -> list[str]:

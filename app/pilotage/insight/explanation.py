@@ -49,6 +49,8 @@ class Explanation:
     notes: list[str] = field(default_factory=list)
     error: PluginError | None = None
     place: QueuePlace | None = None
+    # What a bound pod's annotation says.
+    decision: Json | None = None
 
     @property
     def chosen(self) -> str | None:
@@ -88,6 +90,7 @@ class Explanation:
         closest = None if self.fixes else self.closest()
         return {
             "pod": self.pod.key,
+            **({"decision": self.decision} if self.decision else {}),
             "chosen": self.chosen,
             "message": str(self.error or verdicts.message()),
             "nodes": {node.name: self.node_as_json(position) for position, node in listed},

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import orjson
 
+from pilotage.model.decision import DECISION
 from pilotage.model.errors import BadInput
 from pilotage.model.fields import Fields, Json
 from pilotage.model.frozen import EMPTY, FrozenMap
@@ -94,7 +95,7 @@ class Kind(Generic[T_co]):
             name,
             metadata.text("uid", key),
             _labels(fingerprint(labels)) if labels else EMPTY,
-            _annotations(fingerprint(without_manifests(annotations))) if annotations else EMPTY,
+            _shared_annotations(annotations) if annotations else EMPTY,
             _owner(fingerprint(owners)) if owners else None,
             metadata.time("creationTimestamp") or 0.0,
             raw.get("deletionTimestamp") is not None,
@@ -111,6 +112,12 @@ def fingerprint(raw: object) -> bytes:
             return orjson.dumps(raw, option=orjson.OPT_NON_STR_KEYS)
     except orjson.JSONEncodeError as error:
         raise BadInput(f"holds a value that JSON cannot: {error}") from None
+
+
+def _shared_annotations(annotations: Json) -> FrozenMap[str]:
+    kept = without_manifests(annotations)
+    kept.pop(DECISION, None)
+    return _annotations(fingerprint(kept)) if kept else EMPTY
 
 
 def without_manifests(annotations: Json) -> Json:

@@ -7,6 +7,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
+from pilotage.model.decision import DECISION, MAX_BYTES
 from pilotage.model.errors import BadInput
 from pilotage.model.fields import Fields
 from pilotage.model.frozen import FrozenMap
@@ -47,6 +48,8 @@ class Pod(Object):
     stalled: bool = False
     # It only stands on its node for a reservation, while others end.
     reserved: bool = False
+    # The text of `pilotage/decision`, which anyone may have written. It is only for showing.
+    decision: str = ""
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -79,12 +82,19 @@ class Pod(Object):
             values[_ANNOTATIONS] = FrozenMap({**self.annotations, **annotations})
         return Pod(*values)
 
+    def unbound(self) -> "Pod":
+        """This pod as it was before it had a node."""
+        return Pod(*_UNCHANGED_BY_BIND(self), *_BEFORE_BIND)
+
     def with_spec(self, **changes: Any) -> "Pod":
         return replace(self, spec=replace(self.spec, **changes))
 
 
 _VALUES = attrgetter(*Pod.__match_args__)
 _NODE_NAME, _ANNOTATIONS = map(Pod.__match_args__.index, ("node_name", "annotations"))
+_UNCHANGED_BY_BIND = attrgetter(*Pod.__match_args__[:_NODE_NAME])
+# From `node_name` to `preempted`.
+_BEFORE_BIND: tuple[Any, ...] = "", "", "Pending", None, None, "", False
 
 
 def _build(meta: Meta, fields: Fields) -> Pod:
@@ -121,7 +131,13 @@ def _build(meta: Meta, fields: Fields) -> Pod:
         ready,
         _deletion_time(fields) if meta[-1] else None,
         _stalled(status),
+        decision=_decision(fields),
     )
+
+
+def _decision(fields: Fields) -> str:
+    annotations = fields.raw["metadata"].get("annotations")
+    return str(annotations.get(DECISION) or "")[: MAX_BYTES + 1] if annotations else ""
 
 
 def _deletion_time(fields: Fields) -> float | None:

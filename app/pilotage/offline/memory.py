@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pilotage.cluster import Cluster
 from pilotage.framework import ApiError
 from pilotage.model import POD, Json, Kind, Object, Pod
+from pilotage.model.decision import DECISION
 from pilotage.model.frozen import FrozenMap
 from pilotage.model.pod_spec import PodSpec
 from pilotage.offline import eviction
@@ -56,7 +57,8 @@ class MemoryApi:
         if known and known.uid == pod.uid and known.node_name:
             raise ApiError(409, f"pod {pod.key} is already bound to {known.node_name}")
         if not dry_run:
-            now, bound = self._now(), pod.on(node_name, annotations)
+            others = {key: value for key, value in annotations.items() if key != DECISION}
+            now, bound = self._now(), pod.on(node_name, others)
             running = replace(
                 bound,
                 phase="Running",
@@ -65,6 +67,7 @@ class MemoryApi:
                 failure="",
                 nominated_node="",
                 ready=True,
+                decision=annotations.get(DECISION, pod.decision),
             )
             self._cluster.put(POD, running)
 

@@ -25,6 +25,10 @@ TEAM_GAUGES = {
     "share": "What it is owed now: its guarantee, and its part of the surplus.",
     "demand": "What it holds and waits for.",
 }
+AUDIT_COUNTERS = {
+    "audited_pods": ("refused", "Bound pods that it would have refused on their node."),
+    "audited_choices": ("differed", "Bound pods that its score would have sent elsewhere."),
+}
 WAIT_BUCKETS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
 
 
@@ -108,6 +112,7 @@ class _Records(Collector):
     def _decisions(self) -> Iterator[Metric]:
         engine = self._engine
         yield total("decisions", "Calls answered.", engine.history.totals, "verb", "outcome")
+        yield from self._by_plugin()
         status = engine.status
         yield gauge(
             "claims", "Pods that hold room and are not yet seen bound.", status.claims, "state"
@@ -121,6 +126,17 @@ class _Records(Collector):
         if isinstance(engine, ShadowEngine):
             meaning = "Placements compared, by the plugin that disagreed."
             yield total("shadow_pods", meaning, engine.compared, "outcome", "plugin")
+
+    def _by_plugin(self) -> Iterator[Metric]:
+        """Each series starts at 0, or its first step would be lost to `increase`."""
+        history, profiles = self._engine.history, self._engine.policy.profiles
+        filters = (name for each in profiles for name in each.points["filter"])
+        rejections = {**dict.fromkeys(filters, 0), **history.rejections}
+        yield total("rejections", "Attempts in which it rejected a node.", rejections, "plugin")
+        audited = [name for each in profiles for name in each.audited]
+        for name, (outcome, meaning) in AUDIT_COUNTERS.items():
+            pods = {plugin: history.objections[plugin, outcome] for plugin in audited}
+            yield total(name, meaning, pods, "plugin")
 
     def _queue(self) -> Iterator[Metric]:
         queue, now = self._engine.status.queue_totals, self._engine.now()
@@ -138,7 +154,7 @@ class _Records(Collector):
         seconds: dict[tuple[str, str], float] = {}
         calls, failures = Counter[tuple[str, str]](), Counter[tuple[str, ...]]()
         gauges: dict[tuple[str, str], float] = {}
-        for pipeline in self._engine.profiles.pipelines.values():
+        for pipeline in self._engine.profiles.with_audited:
             for key, hook in pipeline.all_hooks.items():
                 seconds[key] = seconds.get(key, 0) + hook.seconds
                 calls[key] += hook.calls

@@ -109,7 +109,7 @@ class Service:
         if self._closed != SHUTTING_DOWN:
             self._closed = "Pilotage is waiting for its plugins' first data"
         loop = self.engine.loop
-        await loop.refresh()
+        await loop.refresh(audited=False)
         if self.engine.api.live and self.engine.policy.mode != "shadow":
             loop.inherit()
         loop.run()

@@ -154,6 +154,7 @@ class Fix(BaseModel):
 
 class Explanation(BaseModel):
     pod: str
+    decision: dict[str, Any] | None = Field(None, description="What a bound pod's annotation says.")
     chosen: str | None
     message: str
     nodes: dict[str, NodeVerdict]

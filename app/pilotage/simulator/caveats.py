@@ -60,6 +60,9 @@ class Caveats:
             yield f"these pods are terminating, and still hold their room here: {some_of(leaving)}"
         if written := sorted(cluster.nodes.keys() - self._nodes - set(added)):
             yield f"these nodes of the files lack the cluster's DaemonSet pods: {some_of(written)}"
+        for (plugin, outcome), count in sorted(simulation.engine.history.objections.items()):
+            verb = "refused the node of" if outcome == "refused" else "preferred another node for"
+            yield f"{plugin} is audited, and would have {verb} {count:,} of the placed pods"
         lines = simulation.engine.profiles.pipelines.values()
         measuring = sorted({hook.plugin for line in lines for hook in line.hooks("node_usage")})
         if measuring and (added or written):

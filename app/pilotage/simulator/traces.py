@@ -10,7 +10,7 @@ import orjson
 from pilotage.framework.policy import Policy
 from pilotage.framework.policy_file import PluginEntry
 from pilotage.framework.profile import resolve_profile
-from pilotage.model import HOSTNAME, NODE, POD, Json, Node, Pod
+from pilotage.model import HOSTNAME, NODE, POD, BadInput, Json, Node, Pod
 from pilotage.model.affinity import REQUIRED
 from pilotage.model.errors import quoted
 from pilotage.simulator.csv_table import Row, read_rows
@@ -65,6 +65,8 @@ def sharing(policy: Policy) -> Policy:
     profiles = []
     for profile in policy.profiles:
         entry = profile.source.model_copy(deep=True)
+        if "GPUShare" in profile.audited:
+            raise BadInput("a trace needs GPUShare to share devices, so it cannot be audited here")
         if "GPUShare" not in profile.plugins:
             everywhere = entry.plugins.multi_point
             enabled = [*everywhere.enabled, PluginEntry(name="GPUShare")]

@@ -9,6 +9,7 @@ import numpy as np
 
 from pilotage.cluster import Cluster, Mask, NodeInfo, Nodes
 from pilotage.cluster.arrays import extremes
+from pilotage.engine.history import BEST_KEPT
 from pilotage.engine.ledger import Ledger, UpTo
 from pilotage.engine.plan import Domain
 from pilotage.engine.runtime.profiles import Profiles
@@ -29,6 +30,14 @@ class Choice:
     scores: Scores | None = None
     position: int = -1
     placed: Pod | None = None
+    _leaders: list[Ranked] | None = None
+
+    @property
+    def leaders(self) -> list[Ranked]:
+        """The few best nodes that the history and the pod's annotation keep."""
+        if self._leaders is None:
+            self._leaders = self.best(BEST_KEPT)
+        return self._leaders
 
     def best(self, count: int) -> list[Ranked]:
         """The chosen node, and then the best of the others."""

@@ -13,7 +13,7 @@ from typing import Any
 import structlog
 
 from pilotage.engine.errors import AttemptError, PluginError
-from pilotage.engine.runtime.watchdog import Overrun, overrun_of, watchdog
+from pilotage.engine.runtime.watchdog import Overrun, overrun_of, patience_for, watchdog
 from pilotage.framework import SKIP
 from pilotage.framework.profile import Enabled
 from pilotage.framework.registry import describe
@@ -73,6 +73,9 @@ class Hook:
         self.failures: Counter[str] = Counter()
         self.blocked = ""
         self._skip = enabled.skip_on_error
+        # Nothing depends on an audited plugin's answer, so it is not worth waiting for.
+        self._patience = self.timeout if enabled.audited else patience_for(self.timeout)
+        self._overruns_before_rest = 1 if enabled.audited else OVERRUNS_BEFORE_REST
         self._overruns = 0
         self._rests_until = 0.0
 
@@ -140,10 +143,10 @@ class Hook:
         try:
             try:
                 # Set first, so that the timer cannot stop between here and the call.
-                watchdog.call = start, math.inf, self.timeout
+                watchdog.call = start, math.inf, self.timeout, self._patience
                 if start > watchdog.ready_until:
                     watchdog.prepare(start)
-                watchdog.call = start, start - watchdog.idle, self.timeout
+                watchdog.call = start, start - watchdog.idle, self.timeout, self._patience
                 result = function(*args)
             finally:
                 call, watchdog.call = watchdog.call, outer
@@ -160,7 +163,7 @@ class Hook:
         if isinstance(error, Overrun):
             cause, problem = "deadline", str(error)
             self._overruns += 1
-            if self._skip and self._overruns >= OVERRUNS_BEFORE_REST:
+            if self._skip and self._overruns >= self._overruns_before_rest:
                 self._rests_until = perf_counter() + REST_SECONDS
         elif isinstance(error, NonsenseError):
             cause, problem = "result", str(error)

@@ -1,6 +1,6 @@
 """One profile's plugins, run in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -13,9 +13,9 @@ from pilotage.engine.runtime.cached import CachedFilter, CachedScore, CachedStat
 from pilotage.engine.runtime.hooks import Hook, check_size
 from pilotage.engine.runtime.results import Scores, Verdicts
 from pilotage.engine.runtime.shape_cache import ShapeCache
-from pilotage.framework import SKIP, Plugin, Reject
+from pilotage.framework import SKIP, Plugin, Reject, Rejection
 from pilotage.framework.plugin import Host
-from pilotage.framework.points import POINTS, hooks_of
+from pilotage.framework.points import AUDITED_HOOKS, POINTS, hooks_of
 from pilotage.framework.profile import Enabled, Profile
 from pilotage.framework.registry import describe
 from pilotage.model import BadInput, Pod
@@ -51,12 +51,14 @@ class Pipeline:
             for name, plugin in self.plugins.items()
             for hook in hooks_of(type(plugin))
             if getattr(plugin, hook) is not None
+            if hook in AUDITED_HOOKS or not profile.plugins[name].audited
         }
         self.hooks = cache(self._hooks)
         filtering = [*profile.points["filter"], *profile.points["preFilter"]]
         # Those that only prepare come first, as they do in kube-scheduler.
         filtering.sort(key=lambda name: name in profile.points["filter"])
         self._filters = [self._step(name, "filter") for name in dict.fromkeys(filtering)]
+        self.filtering = {step.plugin: step for step in self._filters}
         self._rechecks = [
             step
             for step in self._filters
@@ -93,6 +95,15 @@ class Pipeline:
                 for rejection in rejections:
                     verdicts.add(run.plugin, rejection)
         return verdicts
+
+    def filter_with(self, plugin: str, pod: Pod, nodes: Nodes) -> Sequence[Rejection]:
+        """One of the plugins that are `filtering`, asked afresh."""
+        step = self.filtering[plugin]
+        state = step.prepare(pod) if step.prepare else None
+        if isinstance(state, Reject):
+            return [Rejection(np.ones(len(nodes), np.bool_), state.text)]
+        found = SKIP if state is SKIP or not step.run else step.run(pod, nodes, state)
+        return () if found is SKIP else found
 
     def score(self, pod: Pod, nodes: Nodes) -> Scores:
         check_size(pod)

@@ -4,6 +4,7 @@ from typing import Any
 
 from pilotage.cluster import Cluster
 from pilotage.engine.clock import Clock
+from pilotage.engine.runtime.audited import audited_pipelines
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.pipeline import Pipeline
 from pilotage.framework import Api, Plugin
@@ -19,16 +20,19 @@ MAX_SERVED = 64
 class Profiles:
     """`served` names the schedulers whose pods are ours: the profiles, and whoever has called.
 
-    `queueing` has the pipelines in which a plugin has a queue hook.
+    `queueing` has the pipelines in which a plugin has a queue hook. `audited` has, for each
+    pipeline, those of its audited plugins, which count for nothing else here.
     """
 
     def __init__(self, policy: Policy, cluster: Cluster, api: Api, clock: Clock) -> None:
-        self.pipelines = {
-            each.name: Pipeline(
-                each, Host(cluster, api, clock.now, clock.changed_outside, set()), cluster
-            )
-            for each in policy.profiles
-        }
+        self.pipelines: dict[str, Pipeline] = {}
+        self.audited: dict[Pipeline, list[Pipeline]] = {}
+        for profile in policy.profiles:
+            host = Host(cluster, api, clock.now, clock.changed_outside, set())
+            pipeline = self.pipelines[profile.name] = Pipeline(profile, host, cluster)
+            self.audited[pipeline] = audited_pipelines(profile, host, cluster)
+        self.all_audited = [each for lines in self.audited.values() for each in lines]
+        self.with_audited = [*self.pipelines.values(), *self.all_audited]
         self.first = next(iter(self.pipelines.values()))
         self.served = set(self.pipelines)
         self.queueing = {

@@ -5,16 +5,17 @@ failed one counts as a failure of each of its methods that take part in a decisi
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from pilotage.engine.errors import PluginError
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.pipeline import Pipeline
-from pilotage.engine.runtime.profiles import Profiles
 from pilotage.framework import SKIP
 
 REFRESH_SECONDS = 60.0
+# How long a command waits for an audited plugin's data. A server does not wait at all.
+AUDITED_REFRESH_SECONDS = 5.0
 # The longest pause between two tries, while none has succeeded.
 RETRY_SECONDS = 5.0
 
@@ -36,26 +37,30 @@ class Refresher:
         ]
         self._has_data = False
 
-    async def refresh(self) -> None:
+    async def refresh(self, seconds: float = REFRESH_SECONDS) -> None:
         failed = True
-        with suppress(PluginError):
-            failed = await self._hook.wait(REFRESH_SECONDS) is SKIP
-        # The cause stays in the log. Its text may change, which would make kube-scheduler retry.
-        problem = "it has no data yet, and the log says why" if failed else ""
         if not self._has_data:
-            self._has_data = not problem
-            for hook in self._deciding:
-                hook.blocked = problem
-            if self._has_data:
-                self._on_data()
+            # The cause stays in the log. Its text may change, and kube-scheduler would then retry.
+            self._block("it has no data yet, and the log says why")
+        with suppress(PluginError):
+            failed = await self._hook.wait(seconds) is SKIP
+        if not (failed or self._has_data):
+            self._has_data = True
+            self._block("")
+            self._on_data()
 
-    async def keep_fresh(self) -> None:
+    def _block(self, problem: str) -> None:
+        for hook in self._deciding:
+            hook.blocked = problem
+
+    async def keep_fresh(self, *, at_once: bool = False) -> None:
+        if at_once:
+            await self.refresh()
         while True:
             seconds = max(self._plugin.refresh_seconds, 0.01)
             await asyncio.sleep(seconds if self._has_data else min(seconds, RETRY_SECONDS))
             await self.refresh()
 
 
-def refreshers(profiles: Profiles, on_data: Callable[[], None]) -> list[Refresher]:
-    lines = profiles.pipelines.values()
+def refreshers(lines: Iterable[Pipeline], on_data: Callable[[], None]) -> list[Refresher]:
     return [Refresher(line, hook, on_data) for line in lines for hook in line.hooks("refresh")]

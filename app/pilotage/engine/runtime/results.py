@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pilotage.cluster import Floats, Mask, Nodes
+from pilotage.cluster import Floats, Mask, NodeInfo, Nodes
 from pilotage.framework import Reject, Rejection
 from pilotage.model.limits import LONGEST_DETAIL, clipped
 
@@ -85,6 +85,13 @@ class Verdicts:
             counts.update(dict.fromkeys(failure.texts, int(np.count_nonzero(failure.mask))))
         return counts
 
+    def by_plugin(self) -> dict[str, int]:
+        """How many nodes each plugin has rejected, of those that it was asked about."""
+        masks: dict[str, Mask] = {}
+        for plugin, each in self.found:
+            masks[plugin] = masks[plugin] | each.mask if plugin in masks else each.mask
+        return {name: n for name, mask in masks.items() if (n := int(np.count_nonzero(mask)))}
+
     def message(self) -> str:
         """In the words of kube-scheduler's FailedScheduling event."""
         reasons = ", ".join(sorted(f"{count} {text}" for text, count in self.counts().items()))
@@ -114,6 +121,18 @@ class Scores:
     nodes: Nodes
     by_plugin: dict[str, Floats]
     total: Floats
+
+    @classmethod
+    def none(cls, nodes: Nodes) -> "Scores":
+        return cls(nodes, {}, np.zeros(len(nodes)))
+
+    def where(self, mask: Mask) -> "Scores":
+        by_plugin = {name: each[mask] for name, each in self.by_plugin.items()}
+        return Scores(self.nodes.where(mask), by_plugin, self.total[mask])
+
+    def of(self, node: NodeInfo) -> Ranked | None:
+        here = self.nodes.rows == node.row
+        return self.at(position) if here[position := int(here.argmax())] else None
 
     def at(self, position: int) -> Ranked:
         scores = {name: _plain(each.item(position)) for name, each in self.by_plugin.items()}

@@ -24,22 +24,26 @@ LEAST_WAITING_SECONDS = 5.0
 READING_SECONDS = 0.001
 _OWN_CODE = __file__.rpartition("engine")[0]
 
-# When a call began, the thread's processor time then, and the seconds that the call may use.
-Call = tuple[float, float, float]
+# When a call began, the thread's processor time then, and the seconds that it may use and wait.
+Call = tuple[float, float, float, float]
 
 
 class Overrun(BaseException):
     """Not an `Exception`, so that the plugin's own error handling lets it through."""
 
 
+def patience_for(seconds: float) -> float:
+    return max(WAITING_FACTOR * seconds, LEAST_WAITING_SECONDS)
+
+
 def overrun_of(call: Call) -> str:
     """How the call has run past its deadline, if it has."""
-    start, used, seconds = call
+    start, used, seconds, patience = call
     if (elapsed := perf_counter() - start) <= seconds:
         return ""
     if thread_time() - used > seconds:
         return f"it ran past its deadline of {seconds:g} s"
-    if elapsed > (patience := max(WAITING_FACTOR * seconds, LEAST_WAITING_SECONDS)):
+    if elapsed > patience:
         return f"it ran past its deadline of {seconds:g} s, by waiting for over {patience:g} s"
     return ""
 
@@ -90,6 +94,7 @@ class Watchdog:
                     call[0] + perf_counter() - start,
                     call[1] + thread_time() - used,
                     call[2],
+                    call[3],
                 )
                 self.prepare(perf_counter())
 

@@ -31,8 +31,13 @@ def decisions(engine: Engine) -> Steps[bytes]:
     history = engine.history
     recent = list(history.recent)[: -DECISIONS_SHOWN - 1 : -1]
     totals = [(verb, outcome, count) for (verb, outcome), count in history.totals.items()]
+    audited = {
+        name: {outcome: history.objections[name, outcome] for outcome in ("refused", "differed")}
+        for profile in engine.policy.profiles
+        for name in profile.audited
+    }
+    objected = list(reversed(history.recent_objected))
+    document = {"decisions": recent, "totals": totals, "audited": audited, "objected": objected}
     yield
     # Scores are named tuples, which orjson leaves to `default`.
-    return orjson.dumps(
-        {"decisions": recent, "totals": totals}, default=lambda ranked: ranked._asdict()
-    )
+    return orjson.dumps(document, default=lambda ranked: ranked._asdict())

@@ -39,6 +39,7 @@ def pod_in_full(engine: Engine, pod: Pod) -> Steps[Json]:
             "priority": pod.priority,
             "scheduler": pod.spec.scheduler_name,
             "failure": clipped(pod.failure, LONGEST_DETAIL),
+            "decision": explanation.decision,
             "chosen": explanation.chosen,
             "error": str(explanation.error or ""),
             "nodes": len(verdicts.nodes),

@@ -1,6 +1,6 @@
 // The latest decisions, with each plugin's part of the scores.
 
-import { badge, empty, h } from "./dom.js";
+import { badge, empty, h, table } from "./dom.js";
 import { andMore, counted, number, percent, sum } from "./format.js";
 import { scoreBars, scoreLegend } from "./meters.js";
 import { link, links } from "./route.js";
@@ -17,12 +17,13 @@ const TONES = new Map([
 const VICTIMS_SHOWN = 5;
 const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
 
-export function render({ decisions, totals }, report) {
+export function render({ decisions, totals, audited, objected }, report) {
   if (!decisions.length) {
     return empty("No decisions yet", "They appear as kube-scheduler, or curl, calls this server.");
   }
   return [
     h("ul.totals", agreement(totals), totals.map(total)),
+    audit(audited, objected),
     scoreLegend(
       decisions.flatMap((each) => each.best),
       report?.scorers,
@@ -37,6 +38,33 @@ export function render({ decisions, totals }, report) {
 
 function total([verb, outcome, count]) {
   return h("li.card", h("strong", number(count)), " ", h("span.muted", `${verb}: ${outcome}`));
+}
+
+function audit(audited, objected) {
+  const counts = Object.entries(audited).map(([plugin, { refused, differed }]) =>
+    h(
+      "p",
+      h("strong", plugin),
+      ` would have refused ${counted(refused, "pod")} on their nodes,`,
+      ` and its score would have sent ${number(differed)} elsewhere.`,
+    ),
+  );
+  const lines = objected.flatMap(({ time, pod, node, actual, objections }) =>
+    objections.map((each) => {
+      const place = `${time} audit ${pod} ${each.plugin}`;
+      const where = [link("pod", pod, place), " on ", link("node", actual || node, place)];
+      return [clock.format(time * 1000), where, each.plugin, objection(each, place)];
+    }),
+  );
+  const latest = lines.length > 0 && table(["Time", "Pod", "Plugin", "Would have"], lines);
+  return counts.length > 0 && h("section.card.audit", h("h2", "Audited plugins"), counts, latest);
+}
+
+function objection({ outcome, text, instead }, place) {
+  const to = instead && link("node", instead, `${place} instead`);
+  if (outcome === "differed") return ["preferred ", to, `: ${text}`];
+  const rest = to ? [", for ", to] : instead === "" && ", and all others on offer";
+  return ["refused the node", rest, `: ${text}`];
 }
 
 function agreement(totals) {
@@ -62,6 +90,9 @@ function row(decision, scorers) {
       "div",
       best.length > 0 && scoreBars(best, scorers, decision.node || best[0].node, `${place} bar`),
       [decision.error, decision.why].filter(Boolean).map((text) => h("p.cause", text)),
+      decision.objections.map((each) =>
+        h("p.note", `${each.plugin} would have `, objection(each, `${place} ${each.plugin}`)),
+      ),
       !best.length &&
         Object.entries(reasons).map(([text, count]) => h("p.muted", `${number(count)} × ${text}`)),
     ),

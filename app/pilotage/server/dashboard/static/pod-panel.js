@@ -1,13 +1,14 @@
 // A pod's explanation.
 
 import { h } from "./dom.js";
-import { andMore, counted, number, requests } from "./format.js";
+import { andMore, counted, number, requests, sum } from "./format.js";
 import { scoreBars, scoreLegend } from "./meters.js";
 import { link, links } from "./route.js";
 
 export function podPanel(pod, scorers) {
   const section = (heading, ...content) => h("section", h("h3", heading), content);
   return [
+    pod.decision && section("How it was placed", placement(pod.decision, scorers)),
     h(
       "section",
       verdict(pod),
@@ -22,6 +23,18 @@ export function podPanel(pod, scorers) {
       section("Scores", scoreBars(pod.best, scorers, pod.chosen), scoreLegend(pod.best, scorers)),
     pod.reasons.length > 0 && section("Nodes that are ruled out", pod.reasons.map(reason)),
     pod.failure && section("Its scheduler last said", h("p", pod.failure)),
+  ];
+}
+
+function placement(decision, scorers) {
+  const { node, policy, runnerUp, tookBest } = decision;
+  const ranked = [decision, runnerUp]
+    .filter((each) => each && Object.keys(each.scores).length > 0)
+    .map((each) => ({ ...each, total: sum(Object.values(each.scores)) }));
+  const passedOver = tookBest === false && " kube-scheduler passed over Pilotage's best.";
+  return [
+    h("p", "It went to ", link("node", node), ` under policy ${policy}.`, passedOver),
+    ranked.length > 0 && scoreBars(ranked, scorers, node),
   ];
 }
 
