@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 
 from loadtest.bench import (
+    annotation,
+    audit,
     bystander,
     calls,
     commands,
@@ -30,6 +32,8 @@ BENCHMARKS = {
     "bystander": bystander,
     "questions": questions,
     "commands": commands,
+    "audit": audit,
+    "annotation": annotation,
     "queue": queue,
     "jobs": jobs,
     "shares": shares,

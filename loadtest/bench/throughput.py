@@ -79,15 +79,21 @@ def run(plane: ControlPlane, shape: str, extender: Json | Path | None) -> Run:
             verbs = {"filterVerb": "filter", "prioritizeVerb": "prioritize", "weight": 1}
             entry = {"urlPrefix": f"http://127.0.0.1:{port}", "nodeCacheCapable": True, **verbs}
             config = {"extenders": [entry]}
-        version = plane.call("GET", "/api/v1/pods", limit=1)["metadata"]["resourceVersion"]
-        params = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": version}
-        light = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
-        watch = stack.enter_context(
-            plane.http.stream("GET", "/api/v1/pods", params=params, headers=light)
-        )
+        bound = watch_bound(plane, stack)
         programs["kube-scheduler"] = start_scheduler(plane, config)
         stack.callback(programs["kube-scheduler"].stop)
-        return _timed(_bound_counts(watch.iter_raw()), programs)
+        return _timed(bound, programs)
+
+
+def watch_bound(plane: ControlPlane, stack: ExitStack) -> Iterator[int]:
+    """How many pods have been bound since this call, as that grows."""
+    version = plane.call("GET", "/api/v1/pods", limit=1)["metadata"]["resourceVersion"]
+    params = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": version}
+    light = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+    watch = stack.enter_context(
+        plane.http.stream("GET", "/api/v1/pods", params=params, headers=light)
+    )
+    return _bound_counts(watch.iter_raw())
 
 
 def _bound_counts(chunks: Iterator[bytes]) -> Iterator[int]:
