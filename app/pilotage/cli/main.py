@@ -15,6 +15,7 @@ from pilotage.cli import (
     explain,
     plugins,
     queues,
+    replay,
     scheduler_config,
     serve,
     simulate,
@@ -41,6 +42,7 @@ app.command()(simulate.simulate)
 app.command()(diagnose.diagnose)
 app.command()(audit.audit)
 app.command()(queues.queues)
+app.command()(replay.replay)
 app.command()(snapshot.snapshot)
 app.command()(check.check)
 app.command()(plugins.plugins)

@@ -5,7 +5,7 @@ be more. A server calls `run`, which steps in real time. A simulation moves its 
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from itertools import chain
 from time import perf_counter
 from typing import Any
@@ -14,7 +14,7 @@ import structlog
 
 from pilotage.engine.parts import Parts
 from pilotage.engine.queue.searches import Wanted
-from pilotage.engine.runtime.refresh import AUDITED_REFRESH_SECONDS, refreshers
+from pilotage.engine.runtime.refresh import AUDITED_REFRESH_SECONDS, REFRESH_SECONDS, refreshers
 from pilotage.engine.tasks import Tasks
 from pilotage.framework import PodPreempted
 
@@ -35,16 +35,16 @@ class Loop:
         self._audited_refreshers = refreshers(parts.profiles.all_audited, lambda: None)
         self._background = Tasks()
 
-    async def refresh(self, *, audited: bool = True) -> None:
-        """Have each plugin fetch its outside data once. A server leaves the `audited` to `run`."""
-        await asyncio.gather(
-            *(each.refresh() for each in self._refreshers),
-            *(
-                each.refresh(AUDITED_REFRESH_SECONDS)
-                for each in self._audited_refreshers
-                if audited
-            ),
-        )
+    async def refresh(self, only: Container[str] | None = None, *, audited: bool = True) -> None:
+        """Have each plugin, or `only` these, fetch its outside data once.
+
+        A server leaves the `audited` ones to `run`.
+        """
+        limits = dict.fromkeys(self._refreshers, REFRESH_SECONDS)
+        if audited:
+            limits |= dict.fromkeys(self._audited_refreshers, AUDITED_REFRESH_SECONDS)
+        wanted = (each for each in limits if only is None or each.plugin in only)
+        await asyncio.gather(*(each.refresh(limits[each]) for each in wanted))
 
     async def step(self, *, in_slices: bool = False) -> None:
         """End what has expired. A replica that leads also judges the waiting pods again."""

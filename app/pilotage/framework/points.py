@@ -26,7 +26,8 @@ REPORTING_HOOKS = (
 # These run wherever the plugin is enabled.
 OTHER_HOOKS = (
     *("normalize_score", "decides", "gang_name", "add_pod", "remove_pod", "refresh", "on_event"),
-    *(*REPORTING_HOOKS, *QUEUE_HOOKS, "queues", "queue_name"),
+    *(*REPORTING_HOOKS, "data_to_record", "use_recorded_data"),
+    *(*QUEUE_HOOKS, "queues", "queue_name"),
 )
 HOOKS = (*(hook for hooks in POINTS.values() for hook in hooks), *OTHER_HOOKS)
 JUDGING_POINTS = ("preFilter", "filter", "preScore", "score")
@@ -34,6 +35,7 @@ JUDGING_POINTS = ("preFilter", "filter", "preScore", "score")
 AUDITED_HOOKS = (
     *(hook for point in JUDGING_POINTS for hook in POINTS[point]),
     *("normalize_score", "add_pod", "remove_pod", "refresh", "on_event", "gauges"),
+    *("data_to_record", "use_recorded_data"),
 )
 # The hooks that may wait. All others are part of a decision, which runs to its end in one go.
 MAY_BE_ASYNC = frozenset(
