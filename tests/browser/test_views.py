@@ -13,6 +13,7 @@ from pilotage.server.dashboard.overview_data import decisions
 from pilotage.testing import node, pod
 from tests.support.binaries import ROOT
 from tests.support.diagnosis import demo_policy, engine_of
+from tests.support.serving import RULES, policy
 
 
 def card(page, name):
@@ -175,3 +176,23 @@ def test_no_view_is_wider_than_a_phone(page, demo):
         expect(page).to_have_title(re.compile(view, re.IGNORECASE))
         expect(page.locator("#view .card").first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_audited_plugins_and_a_bound_pods_decision_are_shown(page, serve_objects):
+    enabled = [{"name": name, "audit": True} for name in ("NoClosedNodes", "Favourite")]
+    web, config = pod("web", cpu=1), policy("decide", enabled, load=RULES)
+    nodes = node("large", cpu=64, labels={"closed": ""}), node("small", labels={"favourite": ""})
+    server = serve_objects([*nodes, web], config=config)
+    server.post("filter", {"Pod": web, "NodeNames": ["large", "small"]})
+    server.post(
+        "bind", {"PodName": "web", "PodNamespace": "default", "PodUID": "", "Node": "large"}
+    )
+    page.goto(f"{server.url}/#decisions")
+    audit = page.locator(".audit")
+    expect(audit).to_contain_text("NoClosedNodes would have refused 1 pod")
+    expect(audit).to_contain_text("refused the node, for small: node(s) were closed")
+    expect(audit).to_contain_text("preferred small: it gives small 100 and large 0")
+    ours = f"policy {server.logs('ready')[0]['policy']}"
+    expect(page.locator("#policy")).to_have_text(ours)
+    audit.get_by_role("link", name="default/web").first.click()
+    expect(page.get_by_role("dialog")).to_contain_text(f"It went to large under {ours}.")
