@@ -137,7 +137,7 @@ class Engine:
                 self._witness.filtered(pod, choice)
             return choice
         member = parts.units.track(pod)
-        member.attempted, member.error = pod, ""
+        member.attempted, member.error, member.absent = pod, "", False
         parts.planner.begin_attempt(member)
         if refusal := parts.queue.turn(member, pod):
             choice = Choice(Verdicts(nodes))
