@@ -189,8 +189,8 @@ def test_audited_plugins_and_a_bound_pods_decision_are_shown(page, serve_objects
     )
     page.goto(f"{server.url}/#decisions")
     audit = page.locator(".audit")
-    expect(audit).to_contain_text("NoClosedNodes would have refused 1 pod")
-    expect(audit).to_contain_text("refused the node, for small: node(s) were closed")
+    expect(audit).to_contain_text("NoClosedNodes would have refused the node of 1 pod")
+    expect(audit).to_contain_text("refused the node and chosen small: node(s) were closed")
     expect(audit).to_contain_text("preferred small: it gives small 100 and large 0")
     ours = f"policy {server.logs('ready')[0]['policy']}"
     expect(page.locator("#policy")).to_have_text(ours)

@@ -126,13 +126,18 @@ class LoopsInItsTally(NoLarge):
         self.cluster.tally(lambda _: iter(lambda: ("seat", 1), None))
 
 
+class SaysNothing(Plugin):
+    def pre_filter(self, _pod):
+        return Reject(None)
+
+
 class NeverHasData(NoLarge):
     async def refresh(self):
         await asyncio.Event().wait()
 
 
-@pytest.mark.parametrize("plugin", [Loops, Sleeps, LoopsInItsTally, NeverHasData])
-def test_one_that_hangs_holds_up_no_pod(plugin, monkeypatch):
+@pytest.mark.parametrize("plugin", [Loops, Sleeps, LoopsInItsTally, SaysNothing, NeverHasData])
+def test_one_that_hangs_or_talks_nonsense_holds_up_no_pod(plugin, monkeypatch):
     monkeypatch.setattr(loop, "AUDITED_REFRESH_SECONDS", 0.01)
     config = policy("decide", [entry(plugin.name, timeoutSeconds=0.05)])
     world = testing.TestCluster(config, [plugin])
@@ -141,6 +146,36 @@ def test_one_that_hangs_holds_up_no_pod(plugin, monkeypatch):
     assert world.schedule(pod("a", cpu=1), pod("b", cpu=1)) == ["large", "large"]
     if plugin is not LoopsInItsTally:
         assert world.explain(pod("c", cpu=1))["notes"] == []
+
+
+STUCK = """
+import time
+from pilotage.framework import Plugin, Reject
+
+class NoData(Plugin):
+    def refresh(self):
+        time.sleep(600)
+
+    def filter(self, pod, node):
+        return Reject("no")
+
+class Sleeps(Plugin):
+    def filter(self, pod, node):
+        time.sleep(600)
+"""
+
+
+def test_a_server_waits_for_neither_its_data_nor_its_answer(serve, tmp_path):
+    (tmp_path / "stuck.py").write_text(STUCK)
+    enabled = [entry("NoData"), entry("Sleeps", timeoutSeconds=600)]
+    server = serve("--demo", config=policy("decide", enabled, load=["stuck.py"]))
+    for name in "ab":
+        asked = {"Pod": pod(name), "NodeNames": ["cpu-c2"]}
+        assert server.post("filter", asked)["NodeNames"] == ["cpu-c2"]
+    assert server.metric("plugin_failures_total", plugin="Sleeps") == 1
+    # Its first refresh has not even timed out.
+    assert server.metric("plugin_failures_total", plugin="NoData") == 0
+    assert server.metric("plugin_calls_total", plugin="NoData") == 1
 
 
 def test_explain_says_what_it_would_do():

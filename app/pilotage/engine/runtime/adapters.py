@@ -44,6 +44,8 @@ def adapted(plugin: Plugin, hook: str) -> Function:
         return _filter(plugin, method, per_node=hook == "filter")
     if hook in ("score", "score_nodes"):
         return _score(plugin, method, per_node=hook == "score")
+    if hook == "pre_filter":
+        return lambda pod: _state(method(pod))
     if hook == "unit_key":
         return lambda unit: sortable(method(unit))
     if hook in _MANY:
@@ -166,6 +168,12 @@ def _checked(result: Any, expected: tuple[type, ...]) -> Any:
         for text in (*result, *result.values()):
             if not isinstance(text, str):
                 raise NonsenseError(f"annotations must be text, not {quoted(text)}")
+    return result
+
+
+def _state(result: Any) -> Any:
+    if isinstance(result, Reject):
+        _check_text(result.text)
     return result
 
 

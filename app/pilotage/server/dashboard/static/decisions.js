@@ -45,7 +45,7 @@ function audit(audited, objected) {
     h(
       "p",
       h("strong", plugin),
-      ` would have refused ${counted(refused, "pod")} on their nodes,`,
+      ` would have refused the node of ${counted(refused, "pod")},`,
       ` and its score would have sent ${number(differed)} elsewhere.`,
     ),
   );
@@ -63,7 +63,7 @@ function audit(audited, objected) {
 function objection({ outcome, text, instead }, place) {
   const to = instead && link("node", instead, `${place} instead`);
   if (outcome === "differed") return ["preferred ", to, `: ${text}`];
-  const rest = to ? [", for ", to] : instead === "" && ", and all others on offer";
+  const rest = to ? [" and chosen ", to] : instead === "" && " and all others on offer";
   return ["refused the node", rest, `: ${text}`];
 }
 
