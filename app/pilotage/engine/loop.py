@@ -14,7 +14,7 @@ import structlog
 
 from pilotage.engine.parts import Parts
 from pilotage.engine.queue.searches import Wanted
-from pilotage.engine.runtime.refresh import refreshers
+from pilotage.engine.runtime.refresh import AUDITED_REFRESH_SECONDS, REFRESH_SECONDS, refreshers
 from pilotage.engine.tasks import Tasks
 from pilotage.framework import PodPreempted
 
@@ -31,13 +31,20 @@ log = structlog.get_logger()
 class Loop:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._clock = parts, parts.clock
-        self._refreshers = refreshers(parts.profiles, self.start_over)
+        self._refreshers = refreshers(parts.profiles.pipelines.values(), self.start_over)
+        self._audited_refreshers = refreshers(parts.profiles.all_audited, lambda: None)
         self._background = Tasks()
 
-    async def refresh(self, only: Container[str] | None = None) -> None:
-        """Have each plugin, or `only` these, fetch its outside data once."""
-        wanted = (each for each in self._refreshers if only is None or each.plugin in only)
-        await asyncio.gather(*(each.refresh() for each in wanted))
+    async def refresh(self, only: Container[str] | None = None, *, audited: bool = True) -> None:
+        """Have each plugin, or `only` these, fetch its outside data once.
+
+        A server leaves the `audited` ones to `run`.
+        """
+        limits = dict.fromkeys(self._refreshers, REFRESH_SECONDS)
+        if audited:
+            limits |= dict.fromkeys(self._audited_refreshers, AUDITED_REFRESH_SECONDS)
+        wanted = (each for each in limits if only is None or each.plugin in only)
+        await asyncio.gather(*(each.refresh(limits[each]) for each in wanted))
 
     async def step(self, *, in_slices: bool = False) -> None:
         """End what has expired. A replica that leads also judges the waiting pods again."""
@@ -110,6 +117,8 @@ class Loop:
         parts.evictions.observers.append(lambda pod: parts.listeners.tell(PodPreempted(pod)))
         for each in self._refreshers:
             start(each.keep_fresh())
+        for each in self._audited_refreshers:
+            start(each.keep_fresh(at_once=True))
         start(_every(TICK_SECONDS, lambda: self.step(in_slices=True)))
         # A long review must not delay a time-out.
         start(_every(1, self._expire))

@@ -183,7 +183,8 @@ class Witness:
         if self._data_epoch == self._parts.clock.outside_epoch:
             return changes
         self._data_epoch = self._parts.clock.outside_epoch
-        for profile, pipeline in self._parts.profiles.pipelines.items():
+        for pipeline in self._parts.profiles.with_audited:
+            profile = pipeline.profile.name
             for hook in pipeline.hooks("data_to_record"):
                 if (data := hook.quietly()) is SKIP:
                     continue

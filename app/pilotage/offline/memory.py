@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pilotage.cluster import Cluster
 from pilotage.framework import ApiError
 from pilotage.model import POD, Json, Kind, Object, Pod
+from pilotage.model.decision import DECISION
 from pilotage.model.frozen import FrozenMap
 from pilotage.model.pod_spec import PodSpec
 from pilotage.offline import eviction
@@ -61,7 +62,8 @@ class MemoryApi:
         if known and known.uid == pod.uid and known.node_name:
             raise ApiError(409, f"pod {pod.key} is already bound to {known.node_name}")
         if not dry_run:
-            now, bound = self._now(), pod.on(node_name, annotations)
+            others = {key: value for key, value in annotations.items() if key != DECISION}
+            now, bound = self._now(), pod.on(node_name, others)
             running = replace(
                 bound,
                 phase="Running",
@@ -70,6 +72,7 @@ class MemoryApi:
                 failure="",
                 nominated_node="",
                 ready=True,
+                decision=annotations.get(DECISION, pod.decision),
             )
             self._tell(
                 "bind", POD, pod.key, node_name, {"metadata": {"annotations": {**annotations}}}
