@@ -29,6 +29,9 @@ KINDS = {
 class Reader(Plugin):
     kinds = tuple(KINDS.values())
 
+    def filter(self, _pod, _node):
+        return None
+
     def seen(self):
         return {name: sorted(self.cluster.objects(kind)) for name, kind in KINDS.items()}
 

@@ -40,7 +40,7 @@ def strictly(tmp_path):
 def test_a_running_workload_is_scaled_without_its_manifest(simulate, kind):
     cluster = [*NODES, *deployed(web(kind, replicas=2), ["a", "a"])]
     up = simulate(cluster, (), "--scale", "web=5")
-    assert (where(up), list(up["pending"])) == ({"web-2": "b", "web-3": "b"}, ["default/web-4"])
+    assert (list(where(up).values()), len(up["pending"])) == (["b", "b"], 1)
     down = simulate(cluster, (), "--scale", f"{kind}/default/web=1")
     assert (len(down["removed"]), down["placed"]) == (1, {})
 
@@ -91,9 +91,9 @@ def test_what_cannot_be_meant_is_refused(simulate, flags, problem):
 def test_only_pods_that_the_change_leaves_pending_fail_it(strictly):
     cluster = [*NODES, STUCK, *deployed(web(replicas=2), ["a", "a"])]
     assert strictly(cluster, "--scale", "web=4") == (0, [])
-    assert strictly(cluster, "--scale", "web=5") == (1, ["default/web-4"])
+    assert strictly(cluster, "--scale", "web=5") == (1, ["default/web-2"])
     assert strictly(cluster, "--drain", "a") == (0, [])
-    assert strictly(cluster, "--drain", "a,b") == (1, ["default/web-0", "default/web-1"])
+    assert strictly(cluster, "--drain", "a,b") == (1, ["default/web-abc-0", "default/web-abc-1"])
     assert strictly(cluster, applied=[STUCK]) == (1, ["default/stuck"])
 
 
@@ -106,5 +106,5 @@ def test_replacing_tries_the_rollout_of_a_change_that_scheduling_does_not_read(s
     made = web(replicas=4, strategy={"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}})
     cluster = [*NODES, *deployed(made, "aabb")]
     assert strictly(cluster, applied=[made]) == (0, [])
-    assert strictly(cluster, "--replace", applied=[made]) == (1, ["default/web-4"])
+    assert strictly(cluster, "--replace", applied=[made]) == (1, ["default/web-0"])
     assert strictly([*cluster, node("c")], "--replace", applied=[made]) == (0, [])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 
 import pytest
 
@@ -65,9 +66,10 @@ def test_two_runs_in_one_folder_replay_with_the_pods_that_only_requests_named(re
     server = recording(node("a", cpu=1), node("b"))
     place(server, pod("p", cpu=1))
     place(server, pod("q", cpu=1))
+    server.process.stop(signal.SIGTERM)
     server.restart()
     place(server, pod("r", cpu=1))
-    server.stop()
+    server.process.stop(signal.SIGTERM)
     own = replay("rec", "--strict")
     assert (own["changed"], own["calls"], own["complete"], own["notes"]) == ([], 9, True, [])
     changed = replay("rec", "--config", "new.json", "--strict", status=1)["changed"]
@@ -79,7 +81,7 @@ def test_two_runs_in_one_folder_replay_with_the_pods_that_only_requests_named(re
 def test_a_recording_in_shadow_mode_is_compared_with_keeping_every_node(recording, replay):
     server = recording(node("a"), config=policy("shadow"))
     server.post("filter", {"Pod": pod("p"), "Nodes": {"items": [node("a"), node("b")]}})
-    server.stop()
+    server.process.stop(signal.SIGTERM)
     assert replay("rec", "--config", server.config)["changed"] == []
     found = replay("rec", "--config", "new.json")
     assert [each["plugin"] for each in found["changed"]] == ["Banned"]
@@ -90,7 +92,7 @@ def test_a_recording_that_reached_its_limit_says_so(recording, replay, tmp_path)
     server = recording(node("a"), node("b"), flags=("--record-limit", 1))
     for i in range(100):
         place(server, pod(f"p{i}"))
-    server.stop()
+    server.process.stop(signal.SIGTERM)
     assert sum(each.stat().st_size for each in (tmp_path / "rec").iterdir()) < 2**20
     found = replay("rec", "--config", "new.json")
     assert 50 < len(found["changed"]) < 100
@@ -107,7 +109,7 @@ def test_no_secret_reaches_a_recording(recording, tmp_path):
     place(server, known)
     server.post("filter", {"Pod": sent, "Nodes": {"items": [node("c", annotations=notes)]}})
     place(server, sent)
-    server.stop()
+    server.process.stop(signal.SIGTERM)
     saved = "".join(each.read_text() for each in (tmp_path / "rec").iterdir())
     assert "default/q" in saved
     assert "hunter2" not in saved

@@ -170,10 +170,11 @@ async def test_a_queued_pod_is_judged_where_its_node_was_chosen(recorded):
         return {"FairShare": {"queues": [queue]}}
 
     nodes = node("a", gpu=4, cpu=64), node("b", gpu=4)
-    pods = [pod(name, gpu=1, cpu=2, **GATED) for name in "pq"]
-    rig = recorded(*nodes, *pods, enabled=["FairShare"], args=limited(2))
-    await rig.wait(1)
-    await rig.schedule("p", "q")
+    rig = recorded(*nodes, enabled=["FairShare"], args=limited(2))
+    for name in "pq":
+        rig.add(pod(name, gpu=1, cpu=2, **GATED))
+        await rig.wait(1)
+        await rig.schedule(name)
     assert await rig.changes("decide", ["FairShare"], limited(1)) == {
         "q": ("a", "no node", "FairShare")
     }
@@ -232,8 +233,9 @@ async def test_outside_data_is_replayed_or_said_to_be_lacking(recorded, plugin, 
     running_plugin.changed()
     assert not rig.filter("q")
     found = await rig.replay()
-    assert len(found["changed"]) == len(found["notes"]) == lacking
-    assert all("lacks the outside data of Closed" in each for each in found["notes"])
+    assert len(found["changed"]) == lacking
+    for note in ("lacks the outside data of Closed", "This policy made the recording"):
+        assert any(note in each for each in found["notes"]) == lacking
 
 
 async def test_a_kind_that_was_not_recorded_is_named_and_can_come_from_a_snapshot(recorded):

@@ -17,7 +17,7 @@ BLOCK = 4096
 MAX_WAITING_BYTES = 256 * 2**20
 EXIT_SECONDS = 5
 # Each write takes the interpreter from the deciding thread, so they go out in batches.
-PAUSE_SECONDS = 0.02
+PAUSE_SECONDS = 0.005
 FULL = "it has reached --record-limit"
 
 log = structlog.get_logger()

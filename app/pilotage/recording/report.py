@@ -10,6 +10,7 @@ from pilotage.recording.differences import Differences
 _UNJUDGED = {
     "queue": "waited for the units ahead in the queue",
     "gang": "came while a gang was cooling down, or shared an earlier member's answer",
+    "call": "followed up on a preemption that was under way",
     "shadow": "asked about preemption, which shadow mode leaves to kube-scheduler",
     "unknown": "named a pod that the recording lacks",
 }
@@ -34,8 +35,14 @@ class Report:
             for why, text in _UNJUDGED.items()
             if (count := self.unjudged[why])
         )
+        changed = self.differences.as_json()
+        if changed and [*self.recorded_policies] == [self.policy.id]:
+            self.note(
+                "This policy made the recording, so what differs comes from something that is not "
+                "in it, such as an annotation that looks secret or a plugin's own state"
+            )
         return {
-            "changed": self.differences.as_json(),
+            "changed": changed,
             "calls": self.calls,
             "pods": len(self.differences.pods),
             "policy": self.policy.id,

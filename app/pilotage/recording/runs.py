@@ -31,10 +31,15 @@ class Run:
         self._loader: Loader | None = None
         self._sent: tuple[Pod | None, list[Node]] = None, []
         self._last_sent: dict[str, Pod] = {}
-        self._asked = False
+        self._asked, self._judged = False, 0
         self._edited = entries.edited_plugins(start.plugins, report.policy)
         report.recorded_policies[start.policy] = None
         stage.cluster.observers.append(self._observe)
+
+    @property
+    def calls(self) -> int:
+        """A request is written after its reply, so a cut may fall between the two."""
+        return max(len(self.requests), self._judged)
 
     async def prepare(self, fill: Fill | None) -> None:
         """Each kind follows one watch that has all of it. Others come from a snapshot, if any."""
@@ -83,7 +88,7 @@ class Run:
 
     def finish(self) -> None:
         report, old, new = self._report, self._start.mode, self._report.policy.mode
-        report.calls += len(self.requests)
+        report.calls += self.calls
         report.unjudged += self._stage.rerun.unjudged
         if new == "shadow":
             report.note("The policy is in shadow mode, which keeps every node and scores none")
@@ -138,7 +143,7 @@ class Run:
             self._asked = True
             await stage.fetch_data(self._report, call.data)
         if call.verb != "plan":
-            self._sent = None, []
+            self._sent, self._judged = (None, []), self._judged + 1
         if sent and call.verb == "filter":
             self._last_sent[sent.key] = sent
         for answers in stage.rerun.answers(call, sent, nodes):
@@ -184,7 +189,7 @@ async def replay_journal(
                 break
     if reader.problem:
         report.complete = False
-        replayed = counted(len(run.requests) if run else 0, "call")
+        replayed = counted(run.calls if run else 0, "call")
         report.note(f"{path.name} {reader.problem}. It was replayed as far as it goes: {replayed}")
     if run:
         run.cut_off = bool(reader.problem)
