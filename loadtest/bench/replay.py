@@ -1,5 +1,6 @@
 """`pilotage replay` of what a server recorded on 500 nodes, and what recording costs a call."""
 
+import signal
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     for flags in (("--record", recording, "--record-limit", 1000), ()):
         with serving(folder, "--snapshot", cluster, *flags) as server:
             seconds.append([1000 * _schedule(Caller(server.port)) / PODS])
+            server.process.stop(signal.SIGTERM)
     yield ratio("Placing a pod with `--record`, against without", *seconds, "ms")
     for name, config in (("its own policy", policy()), ("another", policy(args=PACKING))):
         (path := folder / "replayed.json").write_bytes(orjson.dumps(config))

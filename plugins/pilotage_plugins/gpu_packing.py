@@ -17,6 +17,7 @@ class GPUPacking(Plugin):
 
     normalized = True
     monotonic = True
+    learns = True
 
     def __init__(self) -> None:
         self._fleet = Fleet.of(self.cluster)

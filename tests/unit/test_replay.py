@@ -238,6 +238,22 @@ async def test_outside_data_is_replayed_or_said_to_be_lacking(recorded, plugin, 
         assert any(note in each for each in found["notes"]) == lacking
 
 
+async def test_what_a_plugin_has_learnt_is_no_change_of_policy(recorded):
+    class Habit(Plugin):
+        learns, favourite = True, "b"
+
+        def score(self, _pod, node):
+            return int(node.name == self.favourite)
+
+    rig = recorded(node("a"), node("b"), pod("p"), enabled=["Habit"], plugins=[Habit])
+    next(each for each in rig.engine.plugins if each.name == "Habit").favourite = "a"
+    assert await rig.schedule("p") == {"p": "a"}
+    assert "1 choice came out otherwise" in (await rig.replay())["notes"][0]
+    for plugin in (not_a, likes_b):
+        changes = await rig.changes("decide", ["Habit", plugin.name], plugins=[Habit, plugin])
+        assert changes == {"p": ("a", "b", plugin.name)}
+
+
 async def test_a_kind_that_was_not_recorded_is_named_and_can_come_from_a_snapshot(recorded):
     class Switch(Plugin):
         kinds = (CONFIG_MAP.only(name="off"),)

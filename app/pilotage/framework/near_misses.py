@@ -10,7 +10,7 @@ from pilotage.framework.plugin import Plugin
 from pilotage.framework.points import HOOKS
 
 SETTINGS = (
-    *("Args", "kinds", "permissions", "resources", "recheck", "normalized"),
+    *("Args", "kinds", "permissions", "resources", "recheck", "normalized", "learns"),
     *("reads_only", "refresh_seconds", "broken_gang_seconds", "shared_args", "monotonic"),
 )
 # Low enough for two swapped letters in a name of four.

@@ -59,6 +59,8 @@ class Plugin:
     shared_args: Collection[str] = ()
     # The scores are 0-100 already, and are not to be scaled.
     normalized: bool = False
+    # Its scores depend on the pods that it has seen before, which a replay cannot repeat exactly.
+    learns: ClassVar[bool] = False
     # The pause between two calls of `refresh`.
     refresh_seconds: float = 60
     # How long a gang that preemption has broken may stay short before `broken_gang` is called.

@@ -18,7 +18,7 @@ from pilotage.framework import some_of
 from pilotage.framework.policy import Policy
 from pilotage.insight.diagnosis.entries import counted
 from pilotage.model import NODE, POD, BadInput, Fields, Node, Pod
-from pilotage.recording.format import edited_plugins, settings_of
+from pilotage.recording.edits import Edits, setups_of
 from pilotage.recording.report import Report
 from pilotage.recording.stage import Fill, Stage
 
@@ -42,7 +42,7 @@ async def replay_bare(
         old.cluster.replace(kind, new.cluster.objects(kind))
     await old.engine.loop.refresh()
     await new.fetch_data(report)
-    edited, unreadable = edited_plugins(settings_of(before), report.policy), []
+    edits, unreadable = Edits(setups_of(before), report.policy), []
     leaving = [uid for uid, each in new.cluster.placed.items() if each.terminating]
     for path in paths:
         try:
@@ -60,7 +60,7 @@ async def replay_bare(
             report.note("Some requests name nodes that the snapshot lacks, which are left out")
         for answers in old.rerun.answers(call, pod, uncached):
             for found in new.rerun.answers(replace(call, answer=answers.now), pod, uncached):
-                report.differences.add(replace(call, time=0), found, edited)
+                report.differences.add(replace(call, time=0), found, edits)
         if call.verb == "bind" and not unknown:
             report.differences.note_bound(call.pod, call.uid, call.answer.fit[0])
     report.unjudged += old.rerun.unjudged

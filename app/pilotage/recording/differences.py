@@ -1,6 +1,7 @@
 """Telling a changed answer from a tie, and keeping one change for each pod."""
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -8,6 +9,7 @@ from pilotage.engine.calls import Answer, Call, Refused
 from pilotage.engine.rerun import Answers
 from pilotage.framework import some_of
 from pilotage.model import Json
+from pilotage.recording.edits import Edits
 
 NO_NODE = "no node"
 
@@ -21,6 +23,7 @@ class Difference:
     plugin: str
     text: str
     as_good: Collection[str] = ()
+    by_score: bool = False
 
 
 @dataclass
@@ -33,16 +36,22 @@ class _Found:
 
 @dataclass
 class Differences:
-    """`pods` has the keys of all pods that were judged."""
+    """`pods` has the keys of all pods that were judged.
+
+    `relearnt` counts, by plugin, the choices that differ only by what it has learnt.
+    """
 
     pods: set[str] = field(default_factory=set)
+    relearnt: Counter[str] = field(default_factory=Counter)
     _found: dict[str, list[_Found]] = field(default_factory=dict)
     _went: dict[str, str] = field(default_factory=dict)
 
-    def add(self, call: Call, answers: Answers, edited: Mapping[str, bool]) -> None:
-        """`edited` has the plugins whose settings differ, and whether each is still enabled."""
+    def add(self, call: Call, answers: Answers, edits: Edits) -> None:
         self.pods.add(answers.pod.key)
-        if (difference := _difference(call.verb, answers, edited)) is None:
+        if (difference := _difference(call.verb, answers, edits)) is None:
+            return
+        if difference.by_score and (learners := _learners(call.verb, answers, edits)):
+            self.relearnt[some_of(learners)] += 1
             return
         found = self._found.setdefault(answers.pod.key, [])
         if found and not found[-1].difference.as_good:
@@ -71,11 +80,18 @@ class Differences:
         return entries
 
 
+def _learners(verb: str, answers: Answers, edits: Edits) -> list[str]:
+    """Those that took part in a choice that no edit bears on. A plan keeps no refused nodes."""
+    if not answers.scores or (edits.plugins if verb == "plan" else edits.scorers):
+        return []
+    return sorted(edits.learners.intersection(answers.scores.by_plugin))
+
+
 def _moment(call: Call) -> str | None:
     return datetime.fromtimestamp(call.time, UTC).isoformat("T", "seconds") if call.time else None
 
 
-def _difference(verb: str, answers: Answers, edited: Mapping[str, bool]) -> Difference | None:
+def _difference(verb: str, answers: Answers, edits: Edits) -> Difference | None:
     was, now = answers.was, answers.now
     if was.error or now.error:
         if was.error and now.error:
@@ -85,10 +101,10 @@ def _difference(verb: str, answers: Answers, edited: Mapping[str, bool]) -> Diff
     if verb == "preempt":
         if set(was.victims) == set(now.victims):
             return None
-        why = now.refused[0] if now.refused else Refused(next(iter(edited), ""), "", [])
+        why = now.refused[0] if now.refused else Refused(next(iter(edits.plugins), ""), "", [])
         return Difference(_said(was, answers), _said(now, answers), why.plugin, why.text)
     if was.best and (now.best or not now.fit):
-        return _of_best(answers, edited)
+        return _of_best(answers, edits)
     return _of_fit(was, now)
 
 
@@ -118,7 +134,7 @@ def _of_fit(was: Answer, now: Answer) -> Difference | None:
     return Difference(_nodes(was.best or before), _nodes(after, gained), why.plugin, _lifted(why))
 
 
-def _of_best(answers: Answers, edited: Mapping[str, bool]) -> Difference | None:
+def _of_best(answers: Answers, edits: Edits) -> Difference | None:
     was, now = answers.was, answers.now
     if not (dropped := set(was.best).difference(now.best)):
         return None
@@ -129,14 +145,14 @@ def _of_best(answers: Answers, edited: Mapping[str, bool]) -> Difference | None:
         return None
     if why := was.refusal_of(new := min(now.best)):
         return Difference(*sides, why.plugin, _lifted(why))
-    return Difference(*sides, *_scorer(answers, old, new, edited), set(was.best) - dropped)
+    return Difference(*sides, *_scorer(answers, old, new, edits), set(was.best) - dropped, True)
 
 
 def _lifted(why: Refused) -> str:
     return f"no longer says: {why.text}"
 
 
-def _scorer(answers: Answers, old: str, new: str, edited: Mapping[str, bool]) -> tuple[str, str]:
+def _scorer(answers: Answers, old: str, new: str, edits: Edits) -> tuple[str, str]:
     """The plugin that favours the new node most, by preference one whose settings have changed."""
     if not (scores := answers.scores):
         return "", ""
@@ -145,10 +161,9 @@ def _scorer(answers: Answers, old: str, new: str, edited: Mapping[str, bool]) ->
         return "", ""
     theirs, ours = (scores.at(names.index(name)).scores for name in (old, new))
     leads = {name: ours[name] - theirs[name] for name in ours if ours[name] > theirs[name]}
-    if edited and edited.keys().isdisjoint(leads):
-        plugin = max(edited, key=lambda name: (name in ours, not edited[name]))
-        return plugin, f"no longer keeps {old} ahead of {new}"
+    if edits.scorers and leads.keys().isdisjoint(edits.scorers):
+        return edits.scorers[0], f"no longer keeps {old} ahead of {new}"
     if not leads:
         return "", ""
-    plugin = max(leads, key=lambda name: (name in edited, leads[name]))
+    plugin = max(leads, key=lambda name: (name in edits.scorers, leads[name]))
     return plugin, f"gives {new} {ours[plugin]:g} and {old} {theirs[plugin]:g}"

@@ -3,13 +3,11 @@
 A journal has one JSON object a line, in the order in which things happened. `Call` is one more.
 """
 
-import hashlib
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pilotage.engine.calls import Call
-from pilotage.framework.policy import Policy
 from pilotage.model import Kind
 from pilotage.model.scope import Scope
 
@@ -44,13 +42,21 @@ class Watch:
 
 
 @dataclass(slots=True)
+class Setup:
+    """How a plugin was set up. Its arguments may hold secrets, so there is only a `hash`."""
+
+    hash: str
+    scores: bool
+
+
+@dataclass(slots=True)
 class Start:
-    """The first line. `plugins` has a hash of each one's settings, which may hold secrets."""
+    """The first line."""
 
     time: float
     policy: str
     mode: str
-    plugins: dict[str, str]
+    plugins: dict[str, Setup]
     watches: list[Watch]
     # The number of the first request file.
     first: int
@@ -122,21 +128,3 @@ class End:
 
 
 Entry = Start | Load | Change | Act | Sent | Call | Request | End
-
-
-def settings_of(policy: Policy) -> dict[str, str]:
-    """By plugin, a hash that changes with its weight, arguments and extension points."""
-    texts: dict[str, list[object]] = {}
-    for profile in policy.profiles:
-        for name, each in profile.plugins.items():
-            points = [point for point, names in profile.points.items() if name in names]
-            texts.setdefault(name, []).append((each.weight, repr(each.args), points))
-    return {
-        name: hashlib.sha256(repr(each).encode()).hexdigest()[:8] for name, each in texts.items()
-    }
-
-
-def edited_plugins(before: dict[str, str], policy: Policy) -> dict[str, bool]:
-    """The plugins whose settings differ from those `before`, and whether the policy has each."""
-    now = settings_of(policy)
-    return {name: name in now for name in (*now, *before) if now.get(name) != before.get(name)}

@@ -12,8 +12,9 @@ from pilotage.engine.engine import Engine
 from pilotage.model import NODE, POD, Json, Kind, Pod
 from pilotage.offline.memory import MemoryApi
 from pilotage.offline.redaction import redacted, safe_entries, safe_text
+from pilotage.recording.edits import setups_of
 from pilotage.recording.folder import Folder
-from pilotage.recording.format import Act, Change, Load, Sent, Start, Watch, settings_of
+from pilotage.recording.format import Act, Change, Load, Sent, Start, Watch
 
 _OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS
 
@@ -28,7 +29,7 @@ class Journal:
         self._read: dict[tuple[Kind[Any], str], Any] = {}
         policy, watches = engine.policy, list(map(Watch.of, self._watches))
         first = folder.number + 1
-        self._add(Start(self._now(), policy.id, policy.mode, settings_of(policy), watches, first))
+        self._add(Start(self._now(), policy.id, policy.mode, setups_of(policy), watches, first))
         engine.record(self._called, self._guarded)
         if isinstance(engine.api, MemoryApi):
             engine.api.observers.append(self._acted)

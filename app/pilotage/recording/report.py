@@ -36,6 +36,11 @@ class Report:
             if (count := self.unjudged[why])
         )
         changed = self.differences.as_json()
+        for plugins, count in self.differences.relearnt.items():
+            self.note(
+                f"{counted(count, 'choice')} came out otherwise with no score edited, since "
+                f"{plugins} learns from more than the calls. That counts as no change"
+            )
         if changed and [*self.recorded_policies] == [self.policy.id]:
             self.note(
                 "This policy made the recording, so what differs comes from something that is not "

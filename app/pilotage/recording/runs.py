@@ -12,6 +12,7 @@ from pilotage.insight.diagnosis.entries import counted
 from pilotage.model import NODE, POD, BadInput, Kind, Node, Pod
 from pilotage.offline.loader import Loader
 from pilotage.recording import format as entries
+from pilotage.recording.edits import Edits
 from pilotage.recording.reading import JournalReader
 from pilotage.recording.report import Report
 from pilotage.recording.stage import Fill, Stage
@@ -32,7 +33,7 @@ class Run:
         self._sent: tuple[Pod | None, list[Node]] = None, []
         self._last_sent: dict[str, Pod] = {}
         self._asked, self._judged = False, 0
-        self._edited = entries.edited_plugins(start.plugins, report.policy)
+        self._edits = Edits(start.plugins, report.policy)
         report.recorded_policies[start.policy] = None
         stage.cluster.observers.append(self._observe)
 
@@ -105,7 +106,9 @@ class Run:
                 "`pilotage simulate --jobs` tries others"
             )
         hooks = (self._stage.engine.profiles.hooks(name) for name in _NOT_RUN)
-        if idle := sorted({each.plugin for found in hooks for each in found} & {*self._edited}):
+        if idle := sorted(
+            {each.plugin for found in hooks for each in found} & {*self._edits.plugins}
+        ):
             report.note(
                 f"A replay reserves, binds and evicts nothing, so {some_of(idle)} may do more"
             )
@@ -147,7 +150,7 @@ class Run:
         if sent and call.verb == "filter":
             self._last_sent[sent.key] = sent
         for answers in stage.rerun.answers(call, sent, nodes):
-            self._report.differences.add(call, answers, self._edited)
+            self._report.differences.add(call, answers, self._edits)
 
     def _kinds(self, watch: int) -> list[Kind[Any]]:
         if not 0 <= watch < len(self._fed):
