@@ -15,6 +15,7 @@ from pilotage.offline.redaction import redacted, safe_entries, safe_text
 from pilotage.recording.edits import setups_of
 from pilotage.recording.folder import Folder
 from pilotage.recording.format import Act, Change, Load, Sent, Start, Watch
+from pilotage.recording.node_numbers import Packer
 
 _OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS
 
@@ -25,6 +26,7 @@ class Journal:
     def __init__(self, folder: Folder, engine: Engine) -> None:
         self._folder, self._engine, self._now = folder, engine, engine.now
         self._watches = {kind: i for i, kind in enumerate(engine.kinds)}
+        self._packer = Packer()
         # What was read and is not in the cache yet: a list goes in only once it is whole.
         self._read: dict[tuple[Kind[Any], str], Any] = {}
         policy, watches = engine.policy, list(map(Watch.of, self._watches))
@@ -80,8 +82,7 @@ class Journal:
         for uid, held in call.claims.items():
             if held and held.annotations:
                 call.claims[uid] = replace(held, annotations=safe_entries(held.annotations))
-        # Most fields are empty for most calls.
-        self._write(lambda: {name: v for name in Call.__slots__ if (v := getattr(call, name))})
+        self._write(lambda: self._packer.pack(call))
 
     def _write(self, entry: Callable[[], object]) -> None:
         if self._is_open:

@@ -12,6 +12,7 @@ from pilotage.files.text import as_text
 from pilotage.model import BadInput
 from pilotage.model.errors import quoted
 from pilotage.recording.format import JOURNAL_FILE, REQUEST_FILE, VERSION, End, Entry, Start
+from pilotage.recording.node_numbers import Unpacker
 
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])
 
@@ -45,7 +46,7 @@ class JournalReader:
 
     def __init__(self, path: Path, progress: Callable[[float], None]) -> None:
         self.path, self._progress = path, progress
-        self.line = 0
+        self.line, self._unpacker = 0, Unpacker()
         self.problem = "was cut off, or is still being written"
 
     def entries(self) -> Iterator[Entry]:
@@ -65,13 +66,17 @@ class JournalReader:
             self._progress(len(text))
             if not text.strip():
                 continue
-            if not started:
-                self._check_version(text)
             try:
-                entry = _ENTRY.validate_json(text)
-            except ValidationError as error:
+                entry = self._parse(text)
+            except (
+                orjson.JSONDecodeError,
+                ValidationError,
+                LookupError,
+                TypeError,
+                AttributeError,
+            ):
                 if text.endswith("\n"):
-                    self.damaged(error.errors()[0]["msg"])
+                    self.damaged("it is not a line of a journal")
                 return
             if isinstance(entry, Start) == started:
                 self.damaged("a journal has one start, on its first line")
@@ -82,11 +87,11 @@ class JournalReader:
             started = True
             yield entry
 
-    def _check_version(self, text: str) -> None:
-        try:
-            version = orjson.loads(text).get("version", VERSION)
-        except (ValueError, AttributeError):
-            return
-        if version != VERSION:
+    def _parse(self, text: str) -> Entry:
+        line = orjson.loads(text)
+        if (version := line.get("version", VERSION)) != VERSION:
             problem = f"its format {quoted(str(version))} needs a later release of Pilotage"
             raise BadInput(f"{self.path}: {problem}")
+        if line.get("type") == "call":
+            self._unpacker.unpack(line)
+        return _ENTRY.validate_python(line)
