@@ -290,13 +290,16 @@ async def test_a_journal_replays_up_to_any_cut_or_damage(recorded, tmp_path):
     (path,) = tmp_path.iterdir()
     whole = path.read_bytes()
     ends = [whole.index(b"\n", whole.index(b'"pod":"default/%s"' % each)) for each in (b"p", b"q")]
-    for size in range(0, len(whole) - 1, 97):
+    for size in range(whole.index(b"\n") + 1, len(whole) - 1, 97):
         for rest in (b"", b"\0\xff\n" + whole[size:]):
             path.write_bytes(whole[:size] + rest)
             found = await rig.replay("decide", **NOT_A)
             assert not found["complete"]
             assert "as far as it goes" in found["notes"][-1]
             assert rest or len(found["changed"]) == sum(size >= end for end in ends)
+    path.write_bytes(whole[:50])
+    with pytest.raises(ValueError, match="cut off or damaged before its first line ended"):
+        await rig.replay()
     path.write_text(json.dumps({"type": "start", "version": "pilotage/v9"}))
     with pytest.raises(ValueError, match="'pilotage/v9' needs a later release"):
         await rig.replay()

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from typing import Annotated, TextIO
 
@@ -85,7 +86,8 @@ def _sturdy(stream: TextIO) -> TextIO:
 
 def _reworded(error: typer.TyperException) -> str:
     """typer's complaint about the command line, in the form of our own: `--flag: problem`."""
-    text = error.format_message()
+    # Of the commands that it suggests, the first is the nearest.
+    text = re.sub(r"(Did you mean '[^']*'), .*\?$", r"\1?", error.format_message())
     if isinstance(error, typer.BadParameter) and error.param and error.message:
         problem = error.message.removeprefix("Value error, ").replace("Input should", "must")
         text = f"{max(error.param.opts, key=len)}: {problem.partition(', unable to')[0]}"

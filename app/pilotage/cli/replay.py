@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import structlog
 from typer import Argument, Exit, Option
 
 from pilotage.cli import options
@@ -11,6 +12,8 @@ from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import print_json, progress_bar, show
 from pilotage.cluster import Cluster
 from pilotage.model import Kind
+
+log = structlog.get_logger()
 
 
 def replay(
@@ -30,15 +33,15 @@ def replay(
     context: options.Context = None,
     seed: options.Seed = None,  # noqa: ARG001 - a tie is no change, however it is broken
 ) -> None:
-    """List the recorded calls that a policy would answer differently.
+    """List what a policy would change in a recording.
 
     Each call is judged on the cluster as it then was. A cluster is read only if one is named, and
     only for what the recording lacks.
 
     \b
     Example:
-      pilotage serve --config policy.yaml --record recording
       pilotage replay recording --config new-policy.yaml
+      pilotage replay recording --config new-policy.yaml --strict -o json
     """
     # Building the reader takes a while, and no other command needs it.
     from pilotage.recording import reading  # noqa: PLC0415
@@ -57,6 +60,8 @@ def replay(
     found["notes"] += source.contents.notes
     if output is options.Format.JSON:
         print_json(found)
+        if not found["complete"]:
+            log.warning("a part of the recording could not be replayed: the notes say why")
     else:
         show(render(found))
     if strict and found["changed"]:

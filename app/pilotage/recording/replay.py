@@ -39,6 +39,8 @@ async def replay(
             f"{paths[0].parent}: the recording has requests and no cluster. Give one with "
             "--snapshot FILE, which `pilotage snapshot` saves"
         )
+    elif not covered:
+        raise BadInput(f"{files.journals[0]}: was cut off or damaged before its first line ended")
     elif paths:
         report.complete = False
         report.note(f"Left out {counted(len(paths), 'request')} with no cluster: give --snapshot")
