@@ -296,7 +296,7 @@ async def test_a_journal_replays_up_to_any_cut_or_damage(recorded, tmp_path):
             found = await rig.replay("decide", **NOT_A)
             assert not found["complete"]
             assert "as far as it goes" in found["notes"][-1]
-            assert rest or len(found["changed"]) == sum(size >= end for end in ends)
+            assert len(found["changed"]) == sum(size >= end for end in ends)
     path.write_bytes(whole[:50])
     with pytest.raises(ValueError, match="cut off or damaged before its first line ended"):
         await rig.replay()

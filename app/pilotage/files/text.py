@@ -2,7 +2,7 @@
 
 import io
 from json import detect_encoding
-from typing import BinaryIO, TextIO
+from typing import BinaryIO
 
 from pilotage.model import BadInput
 
@@ -16,6 +16,6 @@ def decode(data: bytes) -> str:
         raise BadInput(NOT_TEXT) from None
 
 
-def as_text(stream: BinaryIO) -> TextIO:
+def as_text(stream: BinaryIO) -> io.TextIOWrapper:
     buffered = io.BufferedReader(stream)  # type: ignore[type-var]
     return io.TextIOWrapper(buffered, detect_encoding(buffered.peek(4)[:4]))

@@ -52,8 +52,10 @@ class JournalReader:
     def entries(self) -> Iterator[Entry]:
         """The first is a `Start`."""
         with self.path.open("rb") as stream:
+            # A bad byte then spoils its own line, and not those that were read with it.
+            (lines := as_text(stream)).reconfigure(errors="surrogateescape")
             try:
-                yield from self._entries(as_text(stream))
+                yield from self._entries(lines)
             except UnicodeError:
                 self.problem = f"was cut off, or is damaged, after line {self.line:,}"
 
