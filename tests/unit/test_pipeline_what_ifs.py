@@ -45,6 +45,11 @@ def test_a_running_workload_is_scaled_without_its_manifest(simulate, kind):
     assert (len(down["removed"]), down["placed"]) == (1, {})
 
 
+def test_a_new_replica_leaves_a_pod_of_its_name_alone(simulate):
+    cluster = [*NODES, *deployed(web(replicas=1), ["a"]), pod("web-0", cpu=2, node="b")]
+    assert where(simulate(cluster, (), "--scale", "web=2")) == {"web-1": "a"}
+
+
 def test_scaling_overrides_the_manifest_and_grows_a_share(simulate):
     rule = {"name": "spot", "nodeSelector": {"pool": "spot"}, "maxPercent": 50}
     config = policy("decide", ["ReplicaShare"], {"ReplicaShare": {"rules": [rule]}})

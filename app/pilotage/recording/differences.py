@@ -101,7 +101,8 @@ def _difference(verb: str, answers: Answers, edits: Edits) -> Difference | None:
     if verb == "preempt":
         if set(was.victims) == set(now.victims):
             return None
-        why = now.refused[0] if now.refused else Refused(next(iter(edits.plugins), ""), "", [])
+        sole = edits.plugins[0] if len(edits.plugins) == 1 else ""
+        why = now.refused[0] if now.refused else Refused(sole, "", [])
         return Difference(_said(was, answers), _said(now, answers), why.plugin, why.text)
     if was.best and (now.best or not now.fit):
         return _of_best(answers, edits)

@@ -52,6 +52,9 @@ class Controllers:
         """The numbers for its new replicas."""
         anew = workload.kind != "StatefulSet"
         taken = {pod.name for pod in self.running(workload) if anew}
+        if workload.like and anew:  # No manifest names its pods, so they take no other's place.
+            pods = self._cluster.pods.values()
+            taken |= {pod.name for pod in pods if pod.namespace == workload.namespace}
         return (n for n in itertools.count() if workload.pod_name(n) not in taken)
 
     def scale(self, workload: Workload, replicas: int) -> None:

@@ -72,6 +72,8 @@ def run_round(folder, seed, mode, steps, queue=False):
 
 def _replay_faults(folder, config, counts):
     """Under the policy that made it, the recording must give every answer again."""
+    if leaks := [p.name for p in (folder / "recording").iterdir() if b"hunter2" in p.read_bytes()]:
+        return [f"a secret was recorded: in {leaks}"]
     result = pilotage("replay", "recording", "--config", config, "-o", "json", folder=folder)
     if result.returncode:
         return [f"replay failed: {result.stderr.decode()}"]

@@ -10,6 +10,7 @@ from tests.support.churn.history import GPU, TOPOLOGY
 from tests.support.control_plane import path_of
 from tests.support.gpus import LOCK, hami_node, limits
 from tests.support.objects import GANG, GATED, SIZE, manifest, priority_class
+from tests.support.secrets import SECRET
 from tests.support.serving import policy
 from tests.support.workloads import preferring, workload
 
@@ -180,7 +181,7 @@ class World:
         made = workload(kind, name, count)
         made["metadata"]["namespace"] = namespace
         template = made["spec"]["template"]
-        template["metadata"] = {"labels": labels, "annotations": notes}
+        template["metadata"] = {"labels": labels, "annotations": notes | SECRET}
         template["spec"] |= pod(name, priorityClassName=priority, **asks)["spec"]
         if self._queue and dice.random() < 0.5:
             template["spec"] |= GATED
