@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 
 from loadtest.bench import (
+    annotation,
+    audit,
     bystander,
     calls,
     commands,
@@ -15,6 +17,7 @@ from loadtest.bench import (
     profile,
     questions,
     queue,
+    replay,
     shares,
     throughput,
 )
@@ -30,8 +33,11 @@ BENCHMARKS = {
     "bystander": bystander,
     "questions": questions,
     "commands": commands,
+    "audit": audit,
+    "annotation": annotation,
     "queue": queue,
     "jobs": jobs,
+    "replay": replay,
     "shares": shares,
     "profile": profile,
 }

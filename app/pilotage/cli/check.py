@@ -73,10 +73,13 @@ def log_warnings(policy: Policy) -> None:
 
 def _describe(policy: Policy, name: str) -> None:
     show(styled(f"{name} is valid. Its mode is {policy.mode}.", "green"))
+    show(f"Its id is {policy.id}.")
     for profile in policy.profiles:
         scores = (f"{name} x{profile.plugins[name].weight}" for name in profile.points["score"])
         show(styled(f"Profile {profile.name}", "bold"))
         show(indented(styled(f"filter: {', '.join(profile.points['filter']) or 'none'}")))
         show(indented(styled(f"score: {', '.join(scores) or 'none'}")))
+        if profile.audited:
+            show(indented(styled(f"audited only: {', '.join(profile.audited)}")))
     for warning in warnings_about(policy):
         show(styled(f"Note: {warning}", "yellow"))

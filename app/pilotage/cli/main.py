@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from typing import Annotated, TextIO
 
@@ -9,11 +10,13 @@ import typer
 
 from pilotage import __version__
 from pilotage.cli import (
+    audit,
     check,
     diagnose,
     explain,
     plugins,
     queues,
+    replay,
     scheduler_config,
     serve,
     simulate,
@@ -38,7 +41,9 @@ app.command()(scheduler_config.scheduler_config)
 app.command()(explain.explain)
 app.command()(simulate.simulate)
 app.command()(diagnose.diagnose)
+app.command()(audit.audit)
 app.command()(queues.queues)
+app.command()(replay.replay)
 app.command()(snapshot.snapshot)
 app.command()(check.check)
 app.command()(plugins.plugins)
@@ -81,7 +86,8 @@ def _sturdy(stream: TextIO) -> TextIO:
 
 def _reworded(error: typer.TyperException) -> str:
     """typer's complaint about the command line, in the form of our own: `--flag: problem`."""
-    text = error.format_message()
+    # Of the commands that it suggests, the first is the nearest.
+    text = re.sub(r"(Did you mean '[^']*'), .*\?$", r"\1?", error.format_message())
     if isinstance(error, typer.BadParameter) and error.param and error.message:
         problem = error.message.removeprefix("Value error, ").replace("Input should", "must")
         text = f"{max(error.param.opts, key=len)}: {problem.partition(', unable to')[0]}"

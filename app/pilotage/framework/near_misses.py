@@ -10,8 +10,8 @@ from pilotage.framework.plugin import Plugin
 from pilotage.framework.points import HOOKS
 
 SETTINGS = (
-    *("Args", "kinds", "permissions", "resources", "recheck", "normalized"),
-    *("reads_only", "refresh_seconds", "broken_gang_seconds", "shared_args"),
+    *("Args", "kinds", "permissions", "resources", "recheck", "normalized", "learns"),
+    *("reads_only", "refresh_seconds", "broken_gang_seconds", "shared_args", "monotonic"),
 )
 # Low enough for two swapped letters in a name of four.
 SIMILAR = 0.75

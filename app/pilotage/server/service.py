@@ -12,7 +12,9 @@ from pilotage.engine.engine import Engine
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.tasks import Tasks
 from pilotage.kube.informers import MAX_STALENESS_SECONDS, Informers
+from pilotage.recording.journal import Journal
 from pilotage.server.leadership import Leadership
+from pilotage.server.policy_watch import PolicyWatch
 
 # How long the exit waits for binds that have arrived and are not yet sent.
 DRAIN_SECONDS = 5.0
@@ -36,6 +38,8 @@ class Service:
         leadership: Leadership | None = None,
     ) -> None:
         self.engine, self.informers, self.leadership = engine, informers, leadership
+        self.policy_watch = PolicyWatch(engine.policy)
+        self.journal: Journal | None = None
         engine.lead.held = self._may_act
         if leadership:
             engine.lead.refresh = leadership.read_lease
@@ -81,6 +85,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
+            self._tasks.start(self.policy_watch.follow())
             if self.informers:
                 self._tasks.start(self._start())
             else:
@@ -106,7 +111,7 @@ class Service:
         if self._closed != SHUTTING_DOWN:
             self._closed = "Pilotage is waiting for its plugins' first data"
         loop = self.engine.loop
-        await loop.refresh()
+        await loop.refresh(audited=False)
         if self.engine.api.live and self.engine.policy.mode != "shadow":
             loop.inherit()
         loop.run()
@@ -117,7 +122,6 @@ class Service:
         gc.set_threshold(2000, 10, 10)
         if self._closed != SHUTTING_DOWN:
             self._closed = ""
-        cluster = self.engine.cluster
-        log.info(
-            "ready", mode=self.engine.policy.mode, nodes=len(cluster.nodes), pods=len(cluster.pods)
-        )
+        cluster, policy = self.engine.cluster, self.engine.policy
+        nodes, pods = len(cluster.nodes), len(cluster.pods)
+        log.info("ready", mode=policy.mode, policy=policy.id, nodes=nodes, pods=pods)
