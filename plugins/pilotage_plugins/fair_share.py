@@ -63,6 +63,7 @@ class FairShare(Plugin):
         Permission("", "events", ("create",)),
     )
     recheck = True
+    monotonic = True
     shared_args = ("queues",)
 
     def __init__(self) -> None:
