@@ -2,7 +2,7 @@
 
 import pytest
 
-from pilotage.model import POD
+from pilotage.model import POD, Kind
 from pilotage.offline.redaction import redacted
 from pilotage.testing import pod
 from tests.support.secrets import SECRET
@@ -22,3 +22,10 @@ HARMLESS = {
 def test_only_what_looks_secret_is_left_out(key):
     saved = redacted(POD, pod("p", annotations={key: (SECRET | HARMLESS)[key]}))
     assert ("annotations" in saved["metadata"]) == (key in HARMLESS)
+
+
+def test_a_secret_that_a_plugin_watches_is_saved_without_its_data():
+    kind = Kind("v1", "Secret", "secrets", lambda meta, _: meta, ("data", "type"))
+    raw = {"metadata": {"name": "licence"}, "type": "Opaque", "data": {"matlab": "aHVudGVyMg=="}}
+    saved = redacted(kind, raw)
+    assert (saved["type"], saved["data"]) == ("Opaque", {})

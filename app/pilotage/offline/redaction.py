@@ -47,6 +47,8 @@ def redacted(kind: Kind[Any], raw: Json) -> Json:
             metadata["annotations"] = safe
     if (kind.group, kind.plural) == ("", "configmaps") and isinstance(kept.get("data"), dict):
         kept["data"] = safe_entries(kept["data"])
+    if (kind.group, kind.plural) == ("", "secrets"):
+        kept |= {part: {} for part in ("data", "stringData") if part in kept}
     return kept
 
 
