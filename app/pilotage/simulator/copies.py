@@ -20,20 +20,7 @@ def fresh(claim: VolumeClaim) -> VolumeClaim:
 
 def unbound(pod: Pod, now: float) -> Pod:
     kept = {k: v for k, v in pod.annotations.items() if not k.startswith(_BOUND_ANNOTATIONS)}
-    return replace(
-        pod,
-        annotations=FrozenMap(kept),
-        terminating=False,
-        node_name="",
-        nominated_node="",
-        phase="Pending",
-        created=now,
-        scheduled=None,
-        started=None,
-        preempted=False,
-        running_since=None,
-        ready=False,
-    )
+    return replace(pod.unbound(), annotations=FrozenMap(kept), terminating=False, created=now)
 
 
 def sibling_of(cluster: Cluster, pod: Pod, name: str) -> Pod:
@@ -61,6 +48,4 @@ def sibling_of(cluster: Cluster, pod: Pod, name: str) -> Pod:
         "apps.kubernetes.io/pod-index": name.rpartition("-")[2],
     }
     labels = FrozenMap({label: marks.get(label, value) for label, value in pod.labels.items()})
-    return replace(
-        unbound(pod, 0), key=key, name=name, uid=key, labels=labels, claims=tuple(uses), failure=""
-    )
+    return replace(unbound(pod, 0), key=key, name=name, uid=key, labels=labels, claims=tuple(uses))
