@@ -11,7 +11,8 @@ from pilotage.engine.engine import Engine
 from pilotage.framework import Plugin, Reject, filter_plugin
 from pilotage.framework.policy import enforcing_all, parse_policy
 from pilotage.insight.audit import audit, report
-from pilotage.model import ZONE
+from pilotage.insight.audit.elsewhere import Elsewhere
+from pilotage.model import POD, ZONE
 from pilotage.offline.loader import Loader
 from pilotage.offline.memory import MemoryApi
 from pilotage.testing import node, pod
@@ -38,6 +39,22 @@ class Seats(Plugin):
         return Reject("no seat is left") if len(running) >= 2 else None
 
 
+class NarrowSeats(Plugin):
+    kinds = (POD.only(namespace="default"),)
+
+    def filter(self, _pod, _node):
+        running = [each for each in self.cluster.objects(self.kinds[0]).values() if each.node_name]
+        return Reject("no seat is left") if len(running) >= 2 else None
+
+
+class BrokenGangs(Plugin):
+    def gang_name(self, pod):
+        return pod.labels["team"]
+
+    def gang(self, *_):
+        return None
+
+
 class Broken(Plugin):
     def filter(self, pod, _node):
         if pod.name.startswith("bad"):
@@ -53,7 +70,8 @@ class Hot(Plugin):
 
 
 def loaded(objects, config):
-    parsed, cluster = parse_policy(config, plugins=[no_spot, Seats, Broken, Hot]), Cluster()
+    plugins = no_spot, Seats, NarrowSeats, BrokenGangs, Broken, Hot
+    parsed, cluster = parse_policy(config, plugins=plugins), Cluster()
     engine = Engine(enforcing_all(parsed), cluster, MemoryApi(cluster))
     loader = Loader(cluster, engine.kinds)
     for each in objects:
@@ -98,7 +116,7 @@ def test_only_running_pods_that_the_policy_would_place_are_judged():
     assert (found.judged, len(found.notes), found.drifted) == (4, 3, [])
 
 
-@pytest.mark.parametrize("plugin", ["PoolQuota", "Seats"])
+@pytest.mark.parametrize("plugin", ["PoolQuota", "Seats", "NarrowSeats"])
 @pytest.mark.parametrize(("running", "refused"), [(2, 0), (3, 3)])
 def test_a_cap_refuses_nobody_until_it_is_exceeded(plugin, running, refused):
     quota = {"name": "q", "namespaces": ["default"], "nodeSelector": SPOT, "limits": {"pods": 2}}
@@ -117,6 +135,34 @@ def test_what_kube_scheduler_or_real_use_would_refuse_fails_nothing():
     found = audited(node("a", unschedulable=True), pod("web", node="a"), enabled=["Hot"])
     assert [each.plugin for each in found.drifted + found.busy] == ["NodeUnschedulable", "Hot"]
     assert found.passes
+
+
+def test_an_added_affinity_is_a_rule_of_the_policy():
+    term = {"matchExpressions": [{"key": "capacity", "operator": "DoesNotExist"}]}
+    added = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    pods = pod("web", node="spot"), pod("moved", node="firm", nodeSelector=SPOT)
+    found = audited(*NODES, *pods, enabled=(), args={"NodeAffinity": {"addedAffinity": added}})
+    assert (names(found.refused), names(found.drifted)) == (["web"], ["moved"])
+    assert found.refused[0].elsewhere
+
+
+def test_default_constraints_are_a_rule_of_the_policy_and_a_pods_own_are_not():
+    rule = {"maxSkew": 1, "topologyKey": "capacity", "whenUnsatisfiable": "DoNotSchedule"}
+    args = {"PodTopologySpread": {"defaultingType": "List", "defaultConstraints": [rule]}}
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}
+    found = audited(
+        *NODES,
+        service | {"spec": {"selector": {"app": "web"}}},
+        pod("web", node="firm", labels={"app": "web"}),
+        pod("own", node="firm", topologySpreadConstraints=[rule | {"labelSelector": {}}]),
+        args=args,
+    )
+    assert (names(found.refused), names(found.drifted)) == (["web"], ["own"])
+
+
+def test_a_plugin_that_fails_to_name_a_gang_does_not_end_the_audit():
+    found = audited(*NODES, pod("web", node="spot"), enabled=["NoSpot", "BrokenGangs"])
+    assert names(found.refused) == ["web"]
 
 
 def test_each_pod_is_judged_by_its_own_profile_with_its_audited_plugins():
@@ -142,9 +188,10 @@ def test_a_failing_plugin_spoils_no_other_answer_and_is_given_up_on():
     assert "KeyError: 'team'" in found.failed[0].text
     assert engine.profiles.first.all_hooks["Broken", "filter"].calls < 25
 
-    found = audited(*NODES, *pods[1:3], enabled=[{"name": "Broken", "onError": "skip"}])
-    assert found.passes
-    assert found.notes == ["Broken failed for 2 pods, and `onError: skip` lets them pass"]
+    for more in ({}, {"audit": True}):
+        found = audited(*NODES, *pods[1:3], enabled=[{"name": "Broken", "onError": "skip", **more}])
+        assert found.passes
+        assert found.notes == ["Broken failed for 2 pods, and `onError: skip` lets them pass"]
 
 
 def test_replicas_share_their_search_on_a_large_cluster(monkeypatch):
@@ -153,6 +200,15 @@ def test_replicas_share_their_search_on_a_large_cluster(monkeypatch):
     pods = [pod(f"p{i}", node=f"n{i}", cpu=1 + i // 2 * 6) for i in range(4)]
     found = audited(*nodes, *pods, pod("half", node="n77", cpu=4))
     assert [each.elsewhere for each in found.refused] == [True, True, False, False]
+
+
+def test_a_stateful_sets_pods_share_their_search_too(monkeypatch):
+    monkeypatch.setattr(report, "MAX_EXACT", 0)
+    searched = []
+    monkeypatch.setattr(Elsewhere, "takes", lambda _, pod: bool(searched.append(pod.name)))
+    pods = [pod(f"db-{i}", node="spot", labels={"index": str(i)}) for i in range(3)]
+    found = audited(*NODES, *(owned_by("StatefulSet", each) for each in pods))
+    assert (len(found.refused), searched, found.notes) == (3, ["db-0"], [report.SHARED])
 
 
 @pytest.mark.parametrize("seed", range(12))

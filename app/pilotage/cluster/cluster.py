@@ -75,13 +75,18 @@ class Cluster(ClusterView):
 
     @contextmanager
     def without(self, bound: Pod) -> Iterator[Pod]:
-        """For a moment the pod is pending, in `pods` too. No observer is told."""
+        """For a moment the pod is pending, in each store of pods too. No observer is told."""
+        key, pending = bound.key, bound.unbound()
+        stores = (each for kind, each in self._stores.items() if kind.plural == POD.plural)
+        copies = [(store, copy) for store in stores if isinstance(copy := store.get(key), Pod)]
         self.lift(bound.uid)
-        self.pods.set(bound.key, pending := bound.unbound())
+        for store, _ in copies:
+            store.set(key, pending)
         try:
             yield pending
         finally:
-            self.pods.set(bound.key, bound)
+            for store, copy in copies:
+                store.set(key, copy)
             self.place(bound)
 
     def rows_of(self, names: Sequence[str]) -> Ints:

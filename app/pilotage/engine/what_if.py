@@ -59,9 +59,10 @@ class WhatIf:
     def gang_domain(self, pod: Pod) -> Mask:
         """The column of the nodes that the pod's gang leaves it, which is all if it has none."""
         cluster, placement = self._parts.cluster, None
-        if self._parts.groups.named_by(pod):
-            with suppress(PluginError), self._evaluator.view(pod):
-                placement = self._parts.gangs.preview(pod)
+        with suppress(PluginError):
+            if self._parts.groups.named_by(pod):
+                with self._evaluator.view(pod):
+                    placement = self._parts.gangs.preview(pod)
         if placement and not isinstance(placement, Reject) and (domain := placement.domain):
             return cluster.label(domain.key).among([domain.value])
         return cluster.present

@@ -32,6 +32,8 @@ EXTENDER_KEYS = (
 RESOURCE_FIT = "NodeResourcesFit"
 SPREAD = "PodTopologySpread"
 POD_AFFINITY = "InterPodAffinity"
+# How NodeAffinity rejects a node for its `addedAffinity`.
+ADDED_AFFINITY_UNMET = "node(s) didn't match scheduler-enforced node affinity"
 # A policy may name these, and Pilotage passes them on without running them.
 LEFT_TO_SCHEDULER = frozenset({"DynamicResources", PREEMPTION, "DefaultBinder"})
 # kube-scheduler does not start without one plugin at each of these points.

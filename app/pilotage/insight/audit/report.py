@@ -10,17 +10,18 @@ from pilotage.engine.placement.shapes import shape_of
 from pilotage.engine.runtime.hooks import TooLargeError
 from pilotage.framework import some_of, upstream
 from pilotage.framework.policy import Policy
-from pilotage.framework.profile import Profile
+from pilotage.framework.profile import Profile, as_if_enforced
 from pilotage.insight.audit.elsewhere import Elsewhere
 from pilotage.insight.audit.filters import Filters
 from pilotage.insight.audit.replicas import Answer, judge
 from pilotage.insight.diagnosis.entries import counted
 from pilotage.insight.diagnosis.workloads import workload_of
-from pilotage.model import Json, Pod
+from pilotage.model import ZONE, Json, Pod
 from pilotage.model.limits import excess
 
 # Past this many refused pods times nodes, replicas that were refused alike share one `elsewhere`.
 MAX_EXACT = 1_000_000
+SHARED = "one replica stood for the others in whether they could go elsewhere"
 MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -83,7 +84,7 @@ def audit(
     shapes = _running(engine, report)
     for profile in policy.profiles:
         own = [each for each in shapes if each[0].spec.scheduler_name == profile.name]
-        _audit_profile(engine, profile, own, report, advance)
+        _audit_profile(engine, policy, profile, own, report, advance)
     for verdicts in report.lists.values():
         verdicts.sort(key=lambda each: (each.plugin, each.pod.key))
     return report
@@ -116,31 +117,31 @@ def _running(engine: Engine, report: Report) -> list[list[Pod]]:
 
 def _audit_profile(
     engine: Engine,
+    policy: Policy,
     profile: Profile,
     shapes: list[list[Pod]],
     report: Report,
     advance: Callable[[int], None],
 ) -> None:
     filters = Filters(engine.profiles.pipelines[profile.name])
-    skipped = {name for name, each in profile.plugins.items() if each.skip_on_error}
+    whole = as_if_enforced(profile.source, policy.registry, profile.name)
+    skipped = {name for name, each in whole.plugins.items() if each.skip_on_error}
     measuring = {hook.plugin for hook in filters.pipeline.hooks("node_usage")}
     unanswered: Counter[str] = Counter()
-    refused: list[dict[str, tuple[Pod, list[Answer]]]] = []
+    refused: dict[str, tuple[Pod, list[Answer]]] = {}
     for replicas in shapes:
-        own: dict[str, tuple[Pod, list[Answer]]] = {}
         for pod, answer in _answers(engine, filters, replicas):
             plugin, text, failed = answer
             if failed and plugin in skipped:
                 unanswered[plugin] += 1
             elif failed:
                 report.failed.append(Verdict(pod, plugin, text))
-            elif plugin in upstream.DEFAULT_PROFILE:
+            elif plugin in upstream.DEFAULT_PROFILE and not _by_argument(pod, answer):
                 report.drifted.append(Verdict(pod, plugin, text))
             elif plugin in measuring:
                 report.busy.append(Verdict(pod, plugin, text))
             else:
-                own.setdefault(pod.uid, (pod, []))[1].append(answer)
-        refused.append(own)
+                refused.setdefault(pod.uid, (pod, []))[1].append(answer)
         advance(len(replicas))
     report.notes += (
         f"{plugin} failed for {counted(count, 'pod')}, and `onError: skip` lets them pass"
@@ -148,17 +149,29 @@ def _audit_profile(
     )
 
     elsewhere = Elsewhere(engine, filters, skipped)
-    exact = sum(map(len, refused)) * len(engine.cluster.nodes) <= MAX_EXACT
-    for own in refused:
-        known: dict[Hashable, bool] = {}
-        for pod, answers in own.values():
-            if (key := pod.uid if exact else tuple(answers)) not in known:
-                known[key] = elsewhere.takes(pod)
-            for plugin, text, _ in answers:
-                verdict = Verdict(pod, plugin, text, plugin in profile.audited, known[key])
-                report.refused.append(verdict)
-    if not exact:
-        report.notes.append("one replica stood for the others in whether they could go elsewhere")
+    exact = len(refused) * len(engine.cluster.nodes) <= MAX_EXACT
+    known: dict[Hashable, bool] = {}
+    for pod, answers in refused.values():
+        if (key := pod.uid if exact else (_siblings(engine, pod), *answers)) not in known:
+            known[key] = elsewhere.takes(pod)
+        for plugin, text, _ in answers:
+            report.refused.append(Verdict(pod, plugin, text, plugin in profile.audited, known[key]))
+    if len(known) < len(refused) and SHARED not in report.notes:
+        report.notes.append(SHARED)
+
+
+def _by_argument(pod: Pod, answer: Answer) -> bool:
+    """Whether one of kube-scheduler's plugins refuses for a rule that the policy gave it."""
+    by_default_constraints = answer.plugin == upstream.SPREAD and not pod.spec.spread
+    return by_default_constraints or answer.text == upstream.ADDED_AFFINITY_UNMET
+
+
+def _siblings(engine: Engine, pod: Pod) -> Hashable:
+    """Wider than a shape, of which each pod of a StatefulSet or with a GPU share has its own."""
+    if not pod.owner:
+        return shape_of(pod)
+    volumes_zone = engine.cluster.nodes[pod.node_name].labels.get(ZONE) if pod.claims else None
+    return pod.namespace, pod.owner, id(pod.spec), volumes_zone
 
 
 def _answers(engine: Engine, filters: Filters, replicas: list[Pod]) -> Iterator[tuple[Pod, Answer]]:
