@@ -96,6 +96,21 @@ async def test_no_hook_has_a_say():
     assert {"pre_filter", "add_pod"} <= called <= set(AUDITED_HOOKS)
 
 
+async def test_an_index_that_fails_for_a_new_pod_spoils_nothing():
+    def first_of(pod):
+        return {"web": 1}[pod.name]
+
+    class Indexed(Plugin):
+        def filter(self, _pod, _node):
+            self.cluster.pods.having(first_of, 1)
+
+    rig = rig_with(Indexed)
+    await rig.schedule("web")
+    rig.add(pod("big", cpu=63, node="large"), pod("next", cpu=1))
+    await rig.schedule("next")
+    assert rig.bound["next"] == "small"
+
+
 async def test_it_cannot_write_to_the_cluster():
     rig = rig_with(NoLarge)
     await rig.schedule("web")

@@ -52,10 +52,13 @@ class Store(Mapping[str, T]):
         else:
             self.objects[key] = new
         self.version += 1
-        for read, index in self._indexes.items():
-            if old is not None:
-                del index[read(old)][key]
-                if not index[read(old)]:
-                    del index[read(old)]
-            if new is not None:
-                index.setdefault(read(new), {})[key] = new
+        for read, index in list(self._indexes.items()):
+            try:
+                if old is not None:
+                    del index[read(old)][key]
+                    if not index[read(old)]:
+                        del index[read(old)]
+                if new is not None:
+                    index.setdefault(read(new), {})[key] = new
+            except Exception:  # The plugin meets its mistake when it asks for the index again.
+                del self._indexes[read]
