@@ -62,7 +62,9 @@ def place(server, manifest, nodes=("a", "b")):
     assert server.post("bind", names | {"Node": kept[0]}) == {"Error": ""}
 
 
-def test_two_runs_in_one_folder_replay_with_the_pods_that_only_requests_named(recording, replay):
+def test_two_runs_in_one_folder_replay_with_the_pods_that_only_requests_named(
+    recording, replay, tmp_path
+):
     server = recording(node("a", cpu=1), node("b"))
     place(server, pod("p", cpu=1))
     place(server, pod("q", cpu=1))
@@ -76,6 +78,9 @@ def test_two_runs_in_one_folder_replay_with_the_pods_that_only_requests_named(re
     assert [(each["pod"], each["was"], each["now"], each["boundTo"]) for each in changed] == [
         (f"default/{name}", "a, b", "b", "a") for name in "pr"
     ]
+    journal = tmp_path / "rec/journal-0001.jsonl"
+    journal.write_text(journal.read_text().splitlines(keepends=True)[0])
+    assert "Left out 6 requests that came after a journal's end" in replay("rec")["notes"]
 
 
 def test_a_recording_in_shadow_mode_is_compared_with_keeping_every_node(recording, replay):

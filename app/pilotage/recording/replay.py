@@ -32,6 +32,8 @@ async def replay(
     ends = [*(first for first, _ in covered), math.inf][1:]
     lost = [(first, end) for (first, cut_off), end in zip(covered, ends, strict=True) if cut_off]
     paths = [files.requests[n] for n in bare.values() if not any(a <= n < b for a, b in lost)]
+    if past := len(bare) - len(paths):
+        report.note(f"Left out {counted(past, 'request')} that came after a journal's end")
     if paths and fill:
         await replay_bare(paths, before, report, fill, progress)
     elif paths and not covered:
