@@ -55,6 +55,11 @@ class BrokenGangs(Plugin):
         return None
 
 
+class Closed(Plugin):
+    def admit(self, _unit):
+        return Reject("the queue is closed")
+
+
 class Broken(Plugin):
     def filter(self, pod, _node):
         if pod.name.startswith("bad"):
@@ -70,7 +75,7 @@ class Hot(Plugin):
 
 
 def loaded(objects, config):
-    plugins = no_spot, Seats, NarrowSeats, BrokenGangs, Broken, Hot
+    plugins = no_spot, Seats, NarrowSeats, BrokenGangs, Closed, Broken, Hot
     parsed, cluster = parse_policy(config, plugins=plugins), Cluster()
     engine = Engine(enforcing_all(parsed), cluster, MemoryApi(cluster))
     loader = Loader(cluster, engine.kinds)
@@ -163,6 +168,11 @@ def test_default_constraints_are_a_rule_of_the_policy_and_a_pods_own_are_not():
 def test_a_plugin_that_fails_to_name_a_gang_does_not_end_the_audit():
     found = audited(*NODES, pod("web", node="spot"), enabled=["NoSpot", "BrokenGangs"])
     assert names(found.refused) == ["web"]
+
+
+def test_a_rule_with_no_filter_is_named_as_not_judged():
+    found = audited(*NODES, pod("web", node="spot"), enabled=["Closed", "Backfill"])
+    assert found.notes == ["not judged in default-scheduler, for lack of a filter: Closed"]
 
 
 def test_each_pod_is_judged_by_its_own_profile_with_its_audited_plugins():

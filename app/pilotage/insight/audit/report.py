@@ -22,6 +22,8 @@ from pilotage.model.limits import excess
 # Past this many refused pods times nodes, replicas that were refused alike share one `elsewhere`.
 MAX_EXACT = 1_000_000
 SHARED = "one replica stood for the others in whether they could go elsewhere"
+# These may refuse a pod too, and cannot be asked about one that runs.
+NOT_ASKED = ("admit", "reserve", "permit", "pre_bind")
 MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -127,6 +129,11 @@ def _audit_profile(
     whole = as_if_enforced(profile.source, policy.registry, profile.name)
     skipped = {name for name, each in whole.plugins.items() if each.skip_on_error}
     measuring = {hook.plugin for hook in filters.pipeline.hooks("node_usage")}
+    later = (hook.plugin for name in NOT_ASKED for hook in filters.pipeline.hooks(name))
+    if unjudged := sorted({*later} - filters.names.keys()):
+        report.notes.append(
+            f"not judged in {profile.name}, for lack of a filter: {some_of(unjudged)}"
+        )
     unanswered: Counter[str] = Counter()
     refused: dict[str, tuple[Pod, list[Answer]]] = {}
     for replicas in shapes:
