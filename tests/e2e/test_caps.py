@@ -46,8 +46,15 @@ def test_a_quota_holds_under_a_burst_and_lets_pods_in_as_room_returns(plane, sta
 def test_a_quota_holds_while_a_node_is_registered_again(plane, stack, mode):
     plane.create(ML, node("old", gpu=4, labels=A100))
     server = stack(mode, ["PoolQuota"], quota(4))
-    plane.create(pod("first", namespace="ml", gpu=4))
+    [first] = plane.create(pod("first", namespace="ml", gpu=4))
     plane.wait_bound(1)
+    # After a restart only its age shows that the Node came later, to within two seconds.
+    earlier = {
+        "type": "PodScheduled",
+        "status": "True",
+        "lastTransitionTime": "2020-01-01T00:00:00Z",
+    }
+    plane.patch(first, {"status": {"conditions": [earlier]}}, "status")
 
     def still_refuses(name):
         plane.create(pod(name, namespace="ml", gpu=4))

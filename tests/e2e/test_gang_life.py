@@ -109,8 +109,10 @@ def test_a_second_run_starts_whole_or_waits(plane, stack, mode):
     plane.wait_bound(3)
     plane.create(*job("two", 1))
     plane.wait_message("waiting for members: 1 of 3 exist", "two")
-    plane.create(*job("two", 2, start=1))
-    plane.wait_message("1 of 3 members fit", "two", count=2)
+    plane.create(*job("two", 1, start=1))
+    plane.wait_message("waiting for members: 2 of 3 exist", "two-1")
+    plane.create(*job("two", 1, start=2))
+    plane.wait_message("1 of 3 members fit", "two-2")
     assert plane.bound("two") == {}
     for i in range(3):
         end(plane, f"one-{i}", "Succeeded")

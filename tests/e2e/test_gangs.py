@@ -82,9 +82,8 @@ def test_a_gang_takes_the_tightest_rack_that_fits(plane, stack, mode):
 
 
 def test_a_replacement_goes_alone_and_a_short_gang_blocks_nobody(plane, stack, mode):
-    plane.create(node("a", gpu=4))
+    plane.create(node("a", gpu=4), *gang("short", 4, count=3, gpu=1))
     server = stack(mode)
-    plane.create(*gang("short", 4, count=3, gpu=1))
     plane.wait_message("is waiting for members: 3 of 4 exist", count=3)
     members = gang("job", 4, count=5, gpu=1)
     plane.create(*members[:4])

@@ -1,6 +1,7 @@
 """The watcher against the real API server, with a proxy in front of it for the faults."""
 
 import signal
+from hashlib import sha256
 from itertools import pairwise
 
 import pytest
@@ -13,11 +14,13 @@ from tests.support.serving import policy
 
 PODS = "/api/v1/pods"
 NOTES = """
+from hashlib import sha256
 from pilotage.framework import Reject, filter_plugin
 
 @filter_plugin
 def notes(pod, node):
-    return Reject(node.annotations["note"]) if "note" in node.annotations else None
+    if note := node.annotations.get("note"):  # A reason as long as that would be clipped.
+        return Reject(note[:7] + sha256(note.encode()).hexdigest())
 """
 
 
@@ -120,7 +123,7 @@ def test_an_event_with_unicode_line_ends_is_read_whole(plane, watching, tmp_path
     plane.create(node("a", annotations={"note": note}), node("b"))
     wait_for(lambda: fitting(server, "a", "b") == ["b"])
     reasons = server.post("explain", {"Pod": pod("probe")})["nodes"]["a"]["reasons"]
-    assert reasons[0]["text"] == note
+    assert reasons[0]["text"] == note[:7] + sha256(note.encode()).hexdigest()
     assert server.metric("watch_failures_total") == 0
 
 
