@@ -52,7 +52,7 @@ class Batches:
             each["spec"]["schedulerName"] = name
         before = {who: processor_seconds(each) for who, each in programs.items()}
         start, self._made = time.perf_counter(), numbers.stop
-        store(self._plane, pods)
+        store(self._plane, pods, at_once=1)
         next(count for count in self._bound if count >= self._made)
         clock = time.perf_counter() - start
         used = {who: processor_seconds(programs[who]) - was for who, was in before.items()}

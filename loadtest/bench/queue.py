@@ -106,7 +106,6 @@ def _rate(plane: ControlPlane, *, gates: bool) -> float:
     with _scheduling(plane, BACKFILL if gates else None) as programs:
         bound = _next_binds(plane, PODS)
         _wait_until_idle(programs)
-        # A watch that resumes would miss the rest of the pods that share a revision.
         store(plane, map(backlog.gated, pods) if gates else pods, at_once=1)
         wait_for(lambda: len(bound) == PODS, lambda: f"{PODS} pods, with {len(bound)} bound", 300)
     times = list(bound.values())

@@ -81,7 +81,11 @@ def control_plane(folder: Path, objects: Iterable[Json]) -> Iterator[ControlPlan
 
 
 def store(plane: ControlPlane, objects: Iterable[Json], at_once: int = 100) -> None:
-    """Write straight to etcd, which is many times faster than creating each through the API."""
+    """Write straight to etcd, which is many times faster than creating each through the API.
+
+    While a scheduler runs, write one `at_once`: a watch that resumes would miss the rest of the
+    objects that share a revision.
+    """
     left = iter(objects)
     with httpx.Client(base_url=plane.etcd_url, trust_env=False, timeout=60) as etcd:
         while batch := list(itertools.islice(left, at_once)):
