@@ -108,3 +108,18 @@ async def test_after_a_restart_the_members_that_the_scheduler_brings_are_planned
     for _ in range(2):
         await rig.wait(61)
     assert rig.filter("job-2") == rig.filter("job-3") == ["a"]
+
+
+@pytest.mark.parametrize("plan_has_ended", [False, True])
+async def test_a_declined_gang_does_not_keep_an_old_nomination(plan_has_ended):
+    low = pod("low", gpu=1, node="a")
+    rig = Rig(node("a", gpu=2), low, *gang("job", 3, gpu=1, priority=9))
+    assert rig.filter("job-0") == []
+    rig.change("job-0", nominated_node="a")
+    assert rig.claims == {"job-0": ("nominated", "a")}
+    if plan_has_ended:
+        rig.engine.cancel_plans("the gang no longer fits")
+    assert rig.preempt("job-1", a=["low"]) == {}
+    rig.add(pod("unrelated", node="a"))
+    await rig.wait(10)
+    assert rig.api.patches == [("default/job-0", None)]

@@ -36,7 +36,7 @@ class Patches:
         await self._send("recall", pod, _nomination(node_name), self._stamp() | _nomination(None))
 
     async def nominate(self, pod: Pod, node_name: str | None) -> None:
-        """For a gated pod, which needs no waking."""
+        """Set or clear a nomination, for a pod that needs no waking."""
         await self._patch("nominate", pod, _nomination(node_name) | _identity(pod), "status")
 
     async def remove_gate(self, pod: Pod) -> None:

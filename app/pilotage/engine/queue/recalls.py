@@ -6,6 +6,7 @@ kube-scheduler would notice.
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from pilotage.engine.clock import Clock
@@ -18,7 +19,7 @@ from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.patches import Patches
 from pilotage.engine.queue.searches import Wanted
 from pilotage.engine.tasks import Tasks
-from pilotage.engine.units import OUTDATED, Declined, Units
+from pilotage.engine.units import OUTDATED, Declined, Member, Units
 from pilotage.framework import ApiError
 
 CHECK_EVERY_SECONDS = 1.0
@@ -76,6 +77,10 @@ class Recalls:
         if unit.declined is not call or self._patches is None:
             return
         call.checked, call.judged = self._clock.now(), self._clock.epoch
+        if not call.failed_recall_node and (
+            stale := list(filter(_is_stale, unit.members.values()))
+        ):
+            self._tasks.start(_withdraw(self._patches, stale))
         if not self._admission.may_preempt(member):
             return
         claim = self._ledger.claims.get(member.pod.uid)
@@ -111,3 +116,20 @@ class Recalls:
             if member.unit.members.get(member.pod.uid) is member:
                 member.unit.declined = member.unit.declined or call
                 self._units.follow_up(member)
+
+
+def _is_stale(member: Member) -> bool:
+    """Whether it has a nomination that no plan stands behind, but for the one that adopted it."""
+    plan = member.plan
+    adopted = plan is not None and plan.purpose is Purpose.NOMINATION and plan.expires == math.inf
+    return bool(member.pod.nominated_node) and (adopted or not member.on_its_way)
+
+
+async def _withdraw(patches: Patches, members: list[Member]) -> None:
+    """kube-scheduler keeps a nomination, and its room, when /preempt declines the pod.
+
+    A patch that fails is made again at the next check.
+    """
+    for member in filter(_is_stale, members):
+        with suppress(ApiError):
+            await patches.nominate(member.pod, None)
