@@ -11,10 +11,11 @@ from pilotage.framework.events import (
     SchedulingFailed,
 )
 from pilotage.framework.evicting import evict_all
+from pilotage.framework.gangs import Gang, Role, Subgroup
 from pilotage.framework.plugin import Arguments, Plugin, filter_plugin, score_plugin
 from pilotage.framework.queueing import Evict, Unit, WaitFor
 from pilotage.framework.reports import Device, Finding, QueueReport
-from pilotage.framework.verdicts import SKIP, Fix, Gang, Permission, Reject, Rejection, Skip
+from pilotage.framework.verdicts import SKIP, Fix, Permission, Reject, Rejection, Skip
 from pilotage.framework.wording import some_of
 from pilotage.model import Node, Pod
 
@@ -47,9 +48,11 @@ __all__ = [
     "QueueReport",
     "Reject",
     "Rejection",
+    "Role",
     "Room",
     "SchedulingFailed",
     "Skip",
+    "Subgroup",
     "Unit",
     "WaitFor",
     "evict_all",

@@ -69,15 +69,6 @@ class Fix:
 
 
 @dataclass(frozen=True, slots=True)
-class Gang:
-    """Pods that start only when `size` of them can. `topology` is a node label that they share."""
-
-    size: int
-    timeout_seconds: float = 60
-    topology: str = ""
-
-
-@dataclass(frozen=True, slots=True)
 class Permission:
     """A right that a plugin needs, beyond reading its `kinds`. The core API's group is ""."""
 
