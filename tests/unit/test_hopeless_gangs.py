@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from pilotage.engine.placement import gang_layout
+from pilotage.engine.placement import members as placing
 from pilotage.engine.placement.bounds import Bounds
 from pilotage.framework import Plugin, Reject
 from pilotage.testing import node, pod
@@ -120,7 +120,7 @@ def test_a_rack_that_only_looks_the_same_is_still_tried():
 
 @pytest.mark.parametrize(("roomy", "kept"), [("r", []), ("last", ["roomy"])])
 def test_the_budget_counts_work_and_keeps_some_for_the_roomiest(monkeypatch, roomy, kept):
-    monkeypatch.setattr(gang_layout, "BUDGET_TRIES", 10)
+    monkeypatch.setattr(placing, "BUDGET_TRIES", 10)
     nodes = [*racks(60, size=1), node("roomy", cpu=64, labels={"rack": roomy})]
     rig = Rig(*nodes, *job(*[{"cpu": 1}] * 3), enabled=["TwoARack"], plugins=[TwoARack])
     assert rig.filter("job-0") == kept

@@ -30,6 +30,7 @@ class Cluster(ClusterView):
         self.place = self._placements.place
         self.lift = self._placements.lift
         self.set_node = self._placements.set_node
+        self.checkpoint = self._placements.checkpoint
         self.generations = self._columns.generations
         self.node_generations = self._columns.node_generations
 

@@ -75,6 +75,20 @@ class Placements:
                 self._describe(info, None)
             self.forget_if_empty(name)
 
+    def checkpoint(self) -> Callable[[], None]:
+        """In a trial: a function that undoes what has been done since, as often as it is called."""
+        steps = self.undo
+        assert steps is not None
+        return partial(self.rewind, steps, len(steps))
+
+    def rewind(self, steps: list[Callable[[], object]], keep: int) -> None:
+        current, self.undo = self.undo, None
+        try:
+            while len(steps) > keep:
+                steps.pop()()
+        finally:
+            self.undo = current
+
     def remember_labels(self, info: NodeInfo, labels: Mapping[str, str]) -> None:
         """Have limits see these labels too, wherever the node lacks their key."""
         with self._recounting(info):
@@ -168,9 +182,5 @@ class Trial:
     def __exit__(
         self, _type: type[BaseException] | None, _error: object, _trace: TracebackType | None
     ) -> None:
-        steps, self._placements.undo = self._placements.undo or [], None
-        try:
-            for step in reversed(steps):
-                step()
-        finally:
-            self._placements.undo = self._outer
+        steps, self._placements.undo = self._placements.undo or [], self._outer
+        self._placements.rewind(steps, 0)

@@ -14,11 +14,19 @@ from pilotage.model import Pod
 
 
 class Domain(NamedTuple):
-    """The value of a node label that a gang must stay within, and the plugin that says so."""
+    """The value of a node label that a gang must stay within, and the plugin that says so.
+
+    `wider` has the labels and values of the domains that it lies in.
+    """
 
     plugin: str
     key: str
     value: str
+    wider: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def path(self) -> tuple[tuple[str, str], ...]:
+        return *self.wider, (self.key, self.value)
 
 
 class Purpose(enum.Enum):
@@ -35,9 +43,11 @@ class Barrier:
     """Where a gang's members wait in /bind, until it is `opened`. Members go by UID.
 
     `followers` fit only once another member is bound, so kube-scheduler may never bring them here.
+    No spare member can stand in for the `essential` ones, which their roles need.
     """
 
     followers: set[str] = field(default_factory=set)
+    essential: set[str] = field(default_factory=set)
     arrived: set[str] = field(default_factory=set)
     opened: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -58,6 +68,9 @@ class Plan:
     # The gang's key, if the plan is for its members together.
     gang: str = ""
     domain: Domain | None = None
+    # Of a gang with levels: those, and the domains that its subgroups keep members in.
+    levels: tuple[str, ...] = ()
+    domains: dict[str, Domain] = field(default_factory=dict)
     # Whom its claims give way to, if not to any higher priority.
     hold: Hold | None = None
     barrier: Barrier | None = None

@@ -198,7 +198,7 @@ class Rerun:
         status = parts.gangs.status_of(group, pod)
         asked = gang, parts.clock.epoch, status.jobs if isinstance(status, GangStatus) else pod.uid
         cached = self._refusal[1] if self._refusal and self._refusal[0] == asked else None
-        if isinstance(found := cached or parts.gangs.assess(group, status), Reject):
+        if isinstance(found := cached or parts.gangs.assess(group, status, pod), Reject):
             self._refusal = asked, found
             return refusing(group.hook.plugin, found.text, [])
         return found

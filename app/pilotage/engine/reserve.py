@@ -99,7 +99,7 @@ class Reserver:
         if isinstance(placement, Reject):
             raise AttemptError(placement.text)
         node, domain = self._cluster.nodes.get(node_name), placement.domain
-        if node and domain and node.labels.get(domain.key) != domain.value:
+        if node and domain and not self._evaluator.inside(domain, self._cluster.only(node)).all():
             raise AttemptError(f"node {node_name} is outside the gang's {domain.key}")
         if node and placement.node not in ("", node_name):
             self._gangs.swap_onto(member, self._cluster.only(node))

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
+
 from pilotage.cluster import Mask, NodeInfo, Nodes
 from pilotage.engine.errors import PluginError
 from pilotage.engine.history import Objection
@@ -50,7 +52,7 @@ class WhatIf:
         """Where the pod would go among all nodes, with its gang, and every reason against each."""
         nodes, placement = self._parts.cluster.all_nodes(), self._parts.gangs.preview(pod)
         if not isinstance(placement, Reject):
-            domain, node = placement
+            domain, node = placement.domain, placement.node
             return self._evaluator.choose(pod, nodes, domain, prefer=node, exhaustive=True)
         verdicts, group = self.filter(pod, nodes, exhaustive=True), self._parts.groups.named_by(pod)
         verdicts.reject_all(group.hook.plugin if group else "", placement)
@@ -64,7 +66,7 @@ class WhatIf:
                 with self._evaluator.view(pod):
                     placement = self._parts.gangs.preview(pod)
         if placement and not isinstance(placement, Reject) and (domain := placement.domain):
-            return cluster.label(domain.key).among([domain.value])
+            return self._evaluator.inside(domain, cluster.at(np.arange(len(cluster.present))))
         return cluster.present
 
     def objections(self, pod: Pod, choice: Choice) -> list[Objection]:

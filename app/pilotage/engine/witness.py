@@ -151,7 +151,11 @@ class Witness:
             call.planned, call.admitted = member.planned_node, member.on_its_way
             group = parts.groups.by_key.get(member.unit.gang)
             if plan := parts.gangs.plan_for(group, pod) if group else None:
-                call.starting, call.domain = True, plan.domain and (*plan.domain,)
+                domain = plan.domains.get(pod.uid, plan.domain)
+                call.starting, call.domain = (
+                    True,
+                    domain and (domain.plugin, domain.key, domain.value),
+                )
         return call
 
     def _note_claim(self, claim: Claim) -> None:

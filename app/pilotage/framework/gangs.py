@@ -30,6 +30,7 @@ class Gang:
 
     `source` says where the size came from, for `explain`. `levels` are node labels, widest first:
     the gang takes the fewest values of each, and neighbours in `ranks`, a list of UIDs, share one.
+    Members that `ranks` leaves out are placed after the others, and do not bind them.
     """
 
     size: int
@@ -41,3 +42,7 @@ class Gang:
     levels: tuple[str, ...] = ()
     ranks: tuple[str, ...] = ()
     subgroups: tuple[Subgroup, ...] = ()
+
+    def __post_init__(self) -> None:
+        named = dict.fromkeys((*self.levels, *(each.topology for each in self.subgroups)))
+        object.__setattr__(self, "levels", tuple(named))

@@ -35,7 +35,7 @@ class Barriers:
 
     def _is_complete(self, plan: Plan, barrier: Barrier) -> bool:
         """kube-scheduler retries a follower that it rejected only when another member is bound."""
-        if len(barrier.arrived) >= plan.needed:
+        if len(barrier.arrived) >= plan.needed and barrier.essential <= barrier.arrived:
             return True
         if not (barrier.arrived and barrier.followers):
             return False

@@ -4,20 +4,20 @@ import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
+from pilotage.engine.gangs.layouts import Draft, Layouts, Placement
 from pilotage.engine.gangs.membership import PodGroup, PodGroups, job_of
 from pilotage.engine.gangs.status import GangStatus, StatusReader
 from pilotage.engine.gangs.swaps import Swaps
 from pilotage.engine.ledger import Ledger
 from pilotage.engine.pacing import rest_until
 from pilotage.engine.placement.evaluator import Choice, Evaluator
-from pilotage.engine.placement.gang_layout import GangLayout, GangPlacer, GangRequest
+from pilotage.engine.placement.request import GangRequest
 from pilotage.engine.placement.room import RoomEstimates
-from pilotage.engine.plan import Barrier, Domain, Plan, Purpose
+from pilotage.engine.plan import Barrier, Plan, Purpose
 from pilotage.engine.planner import Planner
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.results import Verdicts
@@ -25,21 +25,9 @@ from pilotage.engine.units import Member, Refusal, Unit, Units, follows_binds
 from pilotage.framework import Reject
 from pilotage.model import Pod
 
+__all__ = ["Draft", "Gangs", "Placement"]
+
 _NO_ROOM = Reject("the nodes lack the resources for the gang")
-
-
-class Placement(NamedTuple):
-    """The domain that a member must stay in, and the node that it should get."""
-
-    domain: Domain | None = None
-    node: str = ""
-
-
-class Draft(NamedTuple):
-    """A layout that would start the gang. Nothing is claimed for it yet."""
-
-    status: GangStatus
-    layout: GangLayout
 
 
 class Gangs:
@@ -57,7 +45,10 @@ class Gangs:
     ) -> None:
         self.status_of = StatusReader(cluster, clock, ledger).of
         self.swap_onto = Swaps(cluster, evaluator, planner).move_to
-        self._cluster, self._profiles, self._clock, self._ledger = cluster, profiles, clock, ledger
+        self._layouts = layouts = Layouts(cluster, profiles, clock, ledger, units, evaluator)
+        self.request, self.placer = layouts.request, layouts.placer
+        self.required_domain = layouts.required_domain
+        self._cluster, self._clock, self._ledger = cluster, clock, ledger
         self._groups, self._units, self._room = groups, units, room
         self._evaluator, self._planner = evaluator, planner
 
@@ -69,15 +60,20 @@ class Gangs:
         if not member.unit.gang:
             return self._evaluator.choose(pod, nodes, prefer=member.planned_node, pick=pick)
         placement = self.place(member, pod)
+        plugin = self._groups.by_key[member.unit.gang].hook.plugin
         if isinstance(placement, Reject):
             verdicts = Verdicts(nodes)
-            verdicts.reject_all(self._groups.by_key[member.unit.gang].hook.plugin, placement)
+            verdicts.reject_all(plugin, placement)
             return Choice(verdicts)
-        domain, node_name = placement
-        planned = self._cluster.nodes.get(node_name)
-        if planned and planned.row not in nodes.rows:
-            node_name = self.swap_onto(member, nodes) or node_name
-        return self._evaluator.choose(pod, nodes, domain, prefer=node_name)
+        node_name, planned = placement.node, self._cluster.nodes.get(placement.node)
+        for domain in self._layouts.nearest_first(member, plugin, placement):
+            if planned and planned.row not in nodes.rows:
+                near = nodes.where(self._evaluator.inside(domain, nodes)) if domain else nodes
+                node_name = self.swap_onto(member, near) or placement.node
+            choice = self._evaluator.choose(pod, nodes, domain, prefer=node_name)
+            if choice.verdicts.feasible:
+                break
+        return choice
 
     def place(
         self, member: Member, pod: Pod, vet: Callable[[list[Pod]], Reject | None] = lambda _: None
@@ -91,17 +87,17 @@ class Gangs:
             if refusal := self.cached_refusal(member):
                 return refusal
             started, status = self._clock.now(), self.status_of(group, pod)
-            found = self.assess(group, status)
+            found = self.assess(group, status, pod)
             if isinstance(found, Reject):
                 self._note_refusal(member, found, status, started)
                 return found
             unit.refusals.pop("place", None)
             if isinstance(found, Placement):
-                return found._replace(node=self._claimed_node(pod))
+                return found._replace(node=found.node or self._claimed_node(pod))
             if refusal := vet(found.layout.placed):
                 return refusal
             self._start(found)
-        return Placement(unit.plan.domain if unit.plan else None, self._claimed_node(pod))
+        return self._under(unit.plan, group, pod) if unit.plan else Placement()
 
     def cached_refusal(self, member: Member) -> Reject | None:
         pod, unit, now = member.pod, member.unit, self._clock.now()
@@ -132,12 +128,13 @@ class Gangs:
         if (group := self._groups.named_by(pod)) is None:
             return Placement()
         if plan := self.plan_for(group, pod):
-            return Placement(plan.domain, self._claimed_node(pod))
-        found = self.assess(group, self.status_of(group, pod))
+            return self._under(plan, group, pod)
+        found = self.assess(group, self.status_of(group, pod), pod)
         if not isinstance(found, Draft):
             return found
         planned = (each.node_name for each in found.layout.placed if each.uid == pod.uid)
-        return Placement(found.layout.domain, next(planned, ""))
+        domain = self._layouts.domains_of(found).get(pod.uid, found.layout.domain)
+        return Placement(domain, next(planned, ""))
 
     def plan_for(self, group: PodGroup, pod: Pod) -> Plan | None:
         """The plan that the pod's run is starting under, whether or not it has a place in it."""
@@ -161,6 +158,8 @@ class Gangs:
         plan, group = member.plan, self._groups.by_key.get(member.unit.gang)
         if not (group and plan and plan.barrier) or plan.barrier.followers:
             return
+        if member.pod.uid in plan.barrier.essential or plan.domains:
+            return
         if len(plan.claims) > plan.needed or len(member.unit.members) <= plan.needed:
             return
         with suppress(PluginError):
@@ -174,29 +173,13 @@ class Gangs:
                 for placed in layout.placed:
                     self._planner.place(plan, placed)
 
-    def request(self, status: GangStatus) -> GangRequest:
-        """Members that are likely to come are planned first."""
-
-        def turn(pod: Pod) -> tuple[bool, bool, float, str]:
-            member = self._units.members.get(pod.uid)
-            attempted = bool(member and member.attempted)
-            return pod.uid not in self._ledger.claims, not attempted, pod.created, pod.key
-
-        group, value = status.group, status.domain and status.domain.value
-        members = sorted(status.waiting, key=turn)
-        return GangRequest(
-            group.key, group.hook.plugin, members, status.needed, status.gang.topology, value
-        )
-
     def request_for(self, pod: Pod) -> GangRequest:
         """What must be placed for this pod to start: its gang, or the pod alone."""
         group = self._groups.by_member.get(pod.uid)
         if not (group and isinstance(status := self.status_of(group, pod), GangStatus)):
             return GangRequest(pod.key, "", [pod], 1)
         if not status.needed or len(status.waiting) < status.needed:
-            topology = status.gang.topology if status.domain else ""
-            gang = replace(status.gang, topology=topology)
-            status = replace(status, gang=gang, waiting=[pod], needed=1)
+            status = self._layouts.singly(status, pod)
         return self.request(status)
 
     def members_with(self, pod: Pod) -> Collection[str]:
@@ -204,36 +187,39 @@ class Gangs:
         group = self._groups.by_member.get(pod.uid)
         return group.members if group else ()
 
-    def placer(self, request: GangRequest) -> GangPlacer:
-        return GangPlacer(self._cluster, self._profiles, self._ledger, self._clock, request)
-
     def assess(
-        self, group: PodGroup, status: GangStatus | Reject | None
+        self, group: PodGroup, status: GangStatus | Reject | None, pod: Pod
     ) -> Placement | Reject | Draft:
         """What a gang that has no plan could do now. Nothing changes."""
         name = f"gang {group.key}"
         if isinstance(status, Reject):
             return replace(status, text=f"{name}: {status.text}")
         if status is None or not status.needed:
-            return Placement(status.domain if status else None)
-        size, waiting = status.gang.size, len(status.waiting)
-        if waiting < status.needed:
-            text = f"{name} is waiting for members: {waiting} of {size} exist"
-            return Reject(text, unresolvable=True)
+            return self._layouts.beside_fellows(status, pod) if status else Placement()
+        if len(status.waiting) < status.needed:
+            return Reject(f"{name} is {status.shortage}", unresolvable=True)
         unit = self._units.gangs.get(group.key)
         if unit and (why := unit.cooling_down(self._clock.now())):
             return Reject(f"{name} is cooling down: {why}", unresolvable=True)
         if _starting(unit):
             return Reject(f"{name} is waiting for another run of it to start", unresolvable=True)
-        request = self.request(status)
-        with self._evaluator.view(request.weakest):
-            layout = self.placer(request).best()
+        layout = self._layouts.best(status)
         if len(layout.placed) >= status.needed:
             return Draft(status, layout)
-        fitting = size - status.needed + len(layout.placed)
-        where = f" in one {status.gang.topology}" if status.gang.topology else ""
-        text = f"{name}: {fitting} of {size} members fit{where}, and the next does not"
-        return Reject(f"{text}: {layout.obstacle}", detail=layout.detail)
+        size, topology = max(status.gang.size, status.needed), status.gang.topology
+        where = ", ".join(filter(None, (topology and f"in one {topology}", layout.arranged)))
+        fitting = f"{size - status.needed + layout.fitting} of {size} members fit {where}".strip()
+        text = f"{name}: {fitting}, and the next does not: {layout.obstacle}"
+        return Reject(text, detail=layout.detail)
+
+    def _under(self, plan: Plan, group: PodGroup, pod: Pod) -> Placement | Reject:
+        """Where a member goes while its gang is starting."""
+        if plan.levels and pod.uid not in plan.claims:
+            status = self.status_of(group, pod)
+            if isinstance(status, GangStatus):
+                return self._layouts.beside_fellows(replace(status, domain=plan.domain), pod)
+        domain = plan.domains.get(pod.uid, plan.domain)
+        return Placement(domain, self._claimed_node(pod), plan.levels)
 
     def _note_refusal(
         self, member: Member, reject: Reject, status: GangStatus | Reject | None, started: float
@@ -255,7 +241,9 @@ class Gangs:
             needed=status.needed,
             gang=status.group.key,
             domain=layout.domain,
-            barrier=Barrier(self._followers(layout.placed)),
+            levels=status.gang.levels,
+            domains=self._layouts.domains_of(draft),
+            barrier=Barrier(self._followers(layout.placed), status.essential(layout.placed)),
         )
         self._planner.start(plan, layout.placed)
 

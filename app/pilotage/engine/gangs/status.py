@@ -1,7 +1,7 @@
 """Where a gang stands: which members have started, and how many must still start together."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pilotage.cluster import Cluster
@@ -10,7 +10,7 @@ from pilotage.engine.gangs.membership import PodGroup, is_running, job_of
 from pilotage.engine.gangs.runs import Run, runs_of, succeeded_in
 from pilotage.engine.ledger import Ledger, State
 from pilotage.engine.plan import Domain
-from pilotage.framework import Gang, Reject
+from pilotage.framework import Gang, Reject, Role
 from pilotage.model import Pod
 
 MAX_TIMEOUT_SECONDS = 600.0
@@ -34,6 +34,8 @@ class GangStatus:
     succeeded: int
     needed: int
     domain: Domain | None
+    # Each role, and how many more of its members must start.
+    roles: Sequence[tuple[Role, int]] = ()
 
     @property
     def settles_at(self) -> float:
@@ -43,6 +45,29 @@ class GangStatus:
     @property
     def missing(self) -> int:
         return max(self.gang.size - len(self.placed) - self.succeeded, 0)
+
+    @property
+    def shortage(self) -> str:
+        """Which members it waits for, if too few exist."""
+        for role, lacking in self.roles:
+            if (count := sum(each.uid in role.members for each in self.waiting)) < lacking:
+                exist = f"{role.least - lacking + count} of {role.least}"
+                return f"waiting for members: {exist} in the role {role.name} exist"
+        return f"waiting for members: {len(self.waiting)} of {self.gang.size} exist"
+
+    def essential(self, waiting: list[Pod]) -> set[str]:
+        """The UIDs of the first of these that each role needs."""
+        return {
+            uid
+            for role, lacking in (self.roles if self.needed else ())
+            for uid in [each.uid for each in waiting if each.uid in role.members][:lacking]
+        }
+
+    def to_start(self, waiting: list[Pod]) -> list[Pod]:
+        """Those that may start together. With roles they are chosen here, or one could go short."""
+        if not (essential := self.essential(waiting)):
+            return waiting
+        return sorted(waiting, key=lambda each: each.uid not in essential)[: self.needed]
 
 
 class StatusReader:
@@ -82,13 +107,14 @@ class StatusReader:
         # A Job's members that have done their work are not made again.
         succeeded = succeeded_in(run)
         started = len(placed) + succeeded
-        needed = max(gang.size - started, 0)
+        roles = [(each, _lacking(each, placed, succeeded)) for each in gang.roles]
+        needed = _needed(gang.size - started, roles, waiting)
         was_whole = sum(job.most_running for job in run.values()) >= gang.size
         if started and (len(waiting) < needed or was_whole or _made_after(pod, placed)):
             needed = 0
         domain = self._domain(group, gang, placed)
         return GangStatus(
-            group, gang, {*run, job_of(pod)}, placed, waiting, succeeded, needed, domain
+            group, gang, {*run, job_of(pod)}, placed, waiting, succeeded, needed, domain, roles
         )
 
     def _no_more_members_expected(self, status: GangStatus) -> bool:
@@ -103,6 +129,17 @@ class StatusReader:
         if not values:
             return None
         return Domain(group.hook.plugin, gang.topology, values.most_common(1)[0][0])
+
+
+def _lacking(role: Role, placed: list[Pod], succeeded: int) -> int:
+    """The role of a member that has succeeded is not known any more, so it may be this one."""
+    return max(role.least - succeeded - sum(each.uid in role.members for each in placed), 0)
+
+
+def _needed(missing: int, roles: Sequence[tuple[Role, int]], waiting: list[Pod]) -> int:
+    """More than are waiting, if a role has too few."""
+    absent = sum(max(n - sum(p.uid in role.members for p in waiting), 0) for role, n in roles)
+    return max(missing, sum(n for _, n in roles), len(waiting) + absent if absent else 0)
 
 
 def _pods(run: Run) -> list[Pod]:

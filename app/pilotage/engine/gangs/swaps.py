@@ -24,6 +24,8 @@ class Swaps:
                 continue
             if not (theirs.state.soft and same_spec(pod, peer)):
                 continue
+            if plan.domains.get(uid) != plan.domains.get(pod.uid):
+                continue
             with self._planner.after_departures([own.pod, theirs.pod]):
                 self._cluster.lift(pod.uid)
                 self._cluster.lift(peer.uid)

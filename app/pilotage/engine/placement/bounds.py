@@ -11,7 +11,6 @@ from pilotage.cluster import Cluster, Floats, Nodes
 from pilotage.engine.placement.affinity_sets import selects
 from pilotage.engine.placement.domains import Domains
 from pilotage.engine.placement.shapes import shape_of
-from pilotage.engine.runtime.profiles import Profiles
 from pilotage.model import Pod
 from pilotage.model.affinity import PodTerm
 
@@ -37,13 +36,12 @@ class Bounds:
     def __init__(
         self,
         cluster: Cluster,
-        profiles: Profiles,
         domains: Domains,
         members: Sequence[Pod],
         *,
         victims: bool = False,
     ) -> None:
-        self._cluster, self._profiles, self._domains = cluster, profiles, domains
+        self._cluster, self._domains = cluster, domains
         self._members, self._victims = members, victims
         self._kinds: dict[Hashable, _Kind] = {}
         # For an anti-affinity term, how many members both have it and are selected by it.
@@ -96,14 +94,8 @@ class Bounds:
 
     def _kind_of(self, pod: Pod) -> _Kind:
         rules, everywhere = pod.spec.pod_affinity, self._cluster.all_nodes()
-        alone = pod.with_spec(pod_affinity=rules._replace(near=()), spread=())
-        verdicts = self._profiles.of(pod).filter(alone, everywhere)
-        if self._victims:
-            room = np.where(verdicts.unresolvable, 0, np.inf)
-        else:
-            room = np.maximum(np.floor(self._domains.slots(pod, everywhere)), 1) * verdicts.fits
         column = np.zeros(len(self._cluster.present))
-        column[everywhere.rows] = np.minimum(room, 1) if pod.spec.host_ports else room
+        column[everywhere.rows] = self._domains.room(pod, everywhere, victims=self._victims)
         apart = [term for term in rules.apart if selects(self._cluster, term, pod)]
         for term in apart:
             if term not in self._loners and len(self._loners) < MAX_KINDS:

@@ -53,9 +53,10 @@ class Domains:
 
     def least(self, members: Sequence[Pod], needed: int) -> dict[str, int]:
         """What any `needed` of the members ask for together."""
+        largest = max({id(each.spec): each for each in members}.values(), key=self.size)
         return {
             resource: sum(sorted(each.requests.get(resource, 0) for each in members)[:needed])
-            for resource in self._resources(max(members, key=self.size))
+            for resource in self._resources(largest)
         }
 
     def slots(self, pod: Pod, nodes: Nodes) -> Floats:
@@ -64,6 +65,21 @@ class Domains:
         for resource in self._resources(pod):
             slots = np.minimum(slots, nodes.free(resource) / pod.requests[resource])
         return np.maximum(slots, 0)
+
+    def room(self, pod: Pod, nodes: Nodes, *, victims: bool = False) -> Floats:
+        """The most such pods that each node takes, if their affinity and spread are met.
+
+        With `victims`, only what no preemption could mend counts.
+        """
+        alone = pod
+        if pod.spec.pod_affinity.near or pod.spec.spread:
+            alone = pod.with_spec(pod_affinity=pod.spec.pod_affinity._replace(near=()), spread=())
+        verdicts = self._profiles.of(pod).filter(alone, nodes)
+        if victims:
+            room = np.where(verdicts.unresolvable, 0, np.inf)
+        else:
+            room = np.maximum(np.floor(self.slots(pod, nodes)), 1) * verdicts.fits
+        return np.minimum(room, 1) if pod.spec.host_ports else room
 
     def size(self, pod: Pod) -> float:
         """The largest share of any one resource of the cluster that the pod asks for."""

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -96,7 +97,8 @@ class Evaluator:
         return verdicts
 
     def inside(self, domain: Domain, nodes: Nodes) -> Mask:
-        return nodes.pick(self._cluster.label(domain.key).among([domain.value]))
+        columns = (self._cluster.label(key).among([value]) for key, value in domain.path)
+        return nodes.pick(reduce(np.logical_and, columns))
 
     def fits(self, pod: Pod, node: NodeInfo, *, recheck: bool = False) -> bool:
         """Call it inside a `view`. With `recheck`, only the filters that /bind runs again count."""

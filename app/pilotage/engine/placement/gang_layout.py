@@ -1,96 +1,28 @@
 """Finding a node for every member of a gang, inside a trial."""
 
-import random
 from collections import deque
 from collections.abc import Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
-from functools import reduce
+from dataclasses import replace
+from functools import cached_property, reduce
 from operator import itemgetter
-from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from pilotage.cluster import Cluster, NodeInfo, Nodes
+from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.clock import Clock
 from pilotage.engine.ledger import Ledger
 from pilotage.engine.placement.affinity_sets import AffinitySet, affinity_sets
 from pilotage.engine.placement.bounds import Bounds
 from pilotage.engine.placement.domains import Domains, lack
-from pilotage.engine.placement.shapes import shape_of
+from pilotage.engine.placement.members import OUT_OF_TIME, MemberPlacer, Pass, Pick
+from pilotage.engine.placement.request import GangLayout, GangRequest, RoomMaker
+from pilotage.engine.placement.topology.bonds import keeps_subgroups
+from pilotage.engine.placement.topology.layout import CloseLayout
+from pilotage.engine.placement.topology.parts import in_rank_order
+from pilotage.engine.placement.topology.tree import Tree
 from pilotage.engine.plan import Domain
 from pilotage.engine.runtime.hooks import check_size
 from pilotage.engine.runtime.profiles import Profiles
-from pilotage.engine.runtime.results import Verdicts
-from pilotage.framework import SKIP
 from pilotage.model import Pod
 from pilotage.model.limits import excess
-from pilotage.model.storage import VOLUME
-
-# The budget counts the tries to place a member, so that it ends alike on a busy machine and on a
-# simulated clock. The seconds are for slow plugins, and well inside kube-scheduler's time-out.
-BUDGET_TRIES = 8000
-BUDGET_TRIES_A_MEMBER = 8
-BUDGET_SECONDS = 5.0
-
-
-class GangRequest(NamedTuple):
-    """Place `needed` of the `members`, the earlier ones first among equals.
-
-    `topology` is a node label that they must share, and `value` its value if that is settled.
-    """
-
-    key: str
-    plugin: str
-    members: list[Pod]
-    needed: int
-    topology: str = ""
-    value: str | None = None
-
-    @property
-    def weakest(self) -> Pod:
-        """The gang can count only on the room that this member may take."""
-        return min(self.members, key=lambda each: each.priority)
-
-
-class RoomMaker(Protocol):
-    """Takes victims off their nodes, for a member that fits nowhere."""
-
-    @property
-    def cost(self) -> tuple[float, ...]:
-        """That of all the victims so far."""
-
-    @property
-    def exhausted(self) -> bool: ...
-
-    def make_room(self, pod: Pod, nodes: Nodes) -> NodeInfo | None: ...
-
-    def tentatively(self) -> AbstractContextManager[None]:
-        """Forget afterwards the victims that were taken inside."""
-
-
-@dataclass
-class GangLayout:
-    """The members that found a node, and what kept the first of the others out.
-
-    `left_out` has those that the filters refused, and `plugins` the filters that did so for a
-    reason that could pass.
-    """
-
-    domain: Domain | None
-    placed: list[Pod] = field(default_factory=list)
-    obstacle: str = ""
-    detail: str = ""
-    left_out: list[Pod] = field(default_factory=list)
-    plugins: set[str] = field(default_factory=set)
-
-    def blame(self, member: Pod, verdicts: Verdicts) -> None:
-        self.left_out.append(member)
-        self.plugins.update(plugin for plugin, each in verdicts.found if not each.unresolvable)
-        if not self.obstacle:
-            commonest = verdicts.counts().most_common(3)
-            self.obstacle = ", ".join(sorted(text for text, _ in commonest)) or "no nodes"
-            self.detail = f"{member.key}: {verdicts.message()}"
 
 
 def _within_limits(request: GangRequest) -> GangRequest:
@@ -102,20 +34,12 @@ def _within_limits(request: GangRequest) -> GangRequest:
 
 
 def _fuller(first: GangLayout | None, second: GangLayout) -> GangLayout:
-    return first if first and len(first.placed) >= len(second.placed) else second
+    return first if first and first.fitting >= second.fitting else second
 
 
 def _depends_on_fellows(member: Pod) -> bool:
     spec = member.spec
     return bool(spec.pod_affinity.near or member.claims) or any(each.hard for each in spec.spread)
-
-
-class _Pass(NamedTuple):
-    """One try at a layout. With `pack`, each member takes the fullest node and not the best."""
-
-    nodes: Nodes
-    pack: bool
-    room: RoomMaker | None
 
 
 class GangPlacer:
@@ -129,11 +53,10 @@ class GangPlacer:
         clock: Clock,
         request: GangRequest,
     ) -> None:
-        self._cluster, self._profiles, self._ledger, self._clock = cluster, profiles, ledger, clock
+        self._cluster, self._profiles, self._ledger = cluster, profiles, ledger
         request = _within_limits(request)
         self._request, self._domains = request, Domains(cluster, profiles)
-        self._deadline = clock.now() + BUDGET_SECONDS
-        self._tries_left = BUDGET_TRIES + BUDGET_TRIES_A_MEMBER * len(request.members)
+        self._placer = MemberPlacer(cluster, profiles, ledger, clock, self._domains, request)
         # Large members are hard to place, and go first.
         self._by_size = sorted(request.members, key=lambda each: -self._domains.size(each))
         for member in request.members:
@@ -159,29 +82,29 @@ class GangPlacer:
                 if self._is_local(layout) and (likeness := bounds.likeness(nodes)):
                     failed.add(likeness)
         if not closest:
-            return GangLayout(None, obstacle=f"no node has the label {request.topology}")
+            return GangLayout(None, obstacle=f"no node has the label {request.gang.topology}")
         if hopeless:  # The reason should be that of the domain which takes the most.
             most, domain, nodes = max(hopeless, key=itemgetter(0))
-            if most > len(closest.placed):
+            if most > closest.fitting:
                 return _fuller(closest, self._try(domain, nodes))
         return closest
 
     def bounds(self, members: list[Pod] | None = None, *, victims: bool = False) -> Bounds:
         members = members or self._by_size
-        return Bounds(self._cluster, self._profiles, self._domains, members, victims=victims)
+        return Bounds(self._cluster, self._domains, members, victims=victims)
 
     def domains(
         self, nodes: Nodes, *, tightest_first: bool = False
     ) -> list[tuple[Domain | None, Nodes]]:
-        _, plugin, members, needed, topology, settled = self._request
-        if not topology:
+        request = self._request
+        if not (key := request.gang.topology):
             return [(None, nodes)]
         found = [
-            each for each in self._domains.split(topology, nodes) if settled in (None, each[0])
+            each for each in self._domains.split(key, nodes) if request.value in (None, each[0])
         ]
         if tightest_first:
-            found = self._domains.tightest_first(found, members, needed)
-        return [(Domain(plugin, topology, value), part) for value, part in found]
+            found = self._domains.tightest_first(found, request.members, request.needed)
+        return [(Domain(request.plugin, key, value), part) for value, part in found]
 
     def fill(
         self,
@@ -193,28 +116,79 @@ class GangPlacer:
         room: RoomMaker | None = None,
     ) -> GangLayout:
         """Place that many members, or as many as fit. They stay placed until the trial ends."""
-        layout, members, how = GangLayout(domain), self._by_size, _Pass(nodes, pack, room)
-        if len(members) > count and not pack:
-            # Not all will start now, so the important ones should.
-            members = sorted(members, key=lambda each: -each.priority)
-        spare = len(members) - count
-        with ExitStack() as undo:
-            for tied in affinity_sets(self._cluster, members):
-                wanted = min(count - len(layout.placed), len(tied.members))
-                first = self._where_to_begin(tied, wanted, spare, how) if tied.keys else nodes
-                self._place_some(tied.members, wanted, first, how, layout, undo)
-        return layout
+        how = Pass(nodes, Pick.FULLEST if pack else Pick.BEST, room)
+        with self._placer.sharing_volumes():
+            if self._request.gang.levels:
+                return self._fill_close(domain, count, how)
+            return self._fill_anywhere(domain, count, how)
 
     @property
     def exhausted(self) -> bool:
-        return self._tries_left <= 0 or self._clock.now() > self._deadline
+        return self._placer.exhausted
+
+    def _fill_anywhere(self, domain: Domain | None, count: int, how: Pass) -> GangLayout:
+        layout, members = GangLayout(domain), self._by_size
+        if len(members) > count and how.pick is Pick.BEST:
+            # Not all will start now, so the important ones should.
+            members = sorted(members, key=lambda each: -each.priority)
+        spare = len(members) - count
+        for tied in affinity_sets(self._cluster, members):
+            wanted = min(count - len(layout.placed), len(tied.members))
+            first = self._where_to_begin(tied, wanted, spare, how) if tied.keys else how.nodes
+            self._placer.place_some(tied.members, wanted, first, how, layout)
+        return layout
+
+    def _fill_close(self, domain: Domain | None, count: int, how: Pass) -> GangLayout:
+        """Being close never keeps out a gang that has no required subgroup."""
+        request, layout = self._request, GangLayout(domain)
+        everyone = in_rank_order(request.gang, request.members)
+        everyone.sort(key=lambda each: (each.uid not in self._ledger.claims, -each.priority))
+        starting = everyone[:count]
+        if not how.room and self._stay_where_claimed(starting, how.nodes, layout):
+            return layout
+        close = CloseLayout(self._cluster, self._domains, self._placer, self._tree, request, layout)
+        if len(everyone) > count and not how.room and close.fill(everyone, how.nodes, None):
+            # The spare members come singly, and find this room next to the others.
+            spare = {each.uid for each in everyone[count:]}
+            for uid in spare:
+                self._cluster.lift(uid)
+            return GangLayout(domain, [each for each in layout.placed if each.uid not in spare])
+        if close.fill(starting, how.nodes, how.room):
+            return GangLayout(domain, layout.placed)
+        closest = close.spreader.closest
+        closest.would_fit = min(closest.would_fit, count - 1)
+        if self.exhausted or not closest.obstacle:
+            closest.obstacle = OUT_OF_TIME if self.exhausted else layout.obstacle or "no nodes"
+        may_scatter = not any(each.required for each in request.gang.subgroups)
+        if may_scatter and (how.room or not close.lacks_room(everyone[:count], how.nodes)):
+            return self._fill_anywhere(domain, count, how)
+        return closest
+
+    def _stay_where_claimed(self, members: list[Pod], nodes: Nodes, layout: GangLayout) -> bool:
+        """As after preemption or a reservation, which chose these places by the same rules."""
+        rewind, allowed = self._placer.checkpoint(layout, None), set(nodes.rows.tolist())
+        for member in members:
+            node = self._placer.claimed_node(member)
+            there = self._cluster.only(node) if node and node.row in allowed else None
+            if not (there and self._placer.place(member, Pass(there, Pick.FIRST, None), layout)):
+                break
+        else:
+            everyone = [*self._request.fellows, *layout.placed]
+            if keeps_subgroups(self._cluster, self._request.gang, everyone):
+                return True
+        rewind()
+        return False
+
+    @cached_property
+    def _tree(self) -> Tree:
+        return Tree(self._cluster, self._request.gang.levels)
 
     def _in_turn(self) -> Iterator[tuple[Domain | None, Nodes]]:
         """The tightest first. With half the budget gone, the roomiest, while there is time."""
         left = deque(self.domains(self._cluster.all_nodes(), tightest_first=True))
-        half = self._tries_left / 2
+        half = self._placer.tries_left / 2
         while left:
-            yield left.popleft() if self._tries_left > half else left.pop()
+            yield left.popleft() if self._placer.tries_left > half else left.pop()
 
     def _try(self, domain: Domain | None, nodes: Nodes) -> GangLayout:
         """The first pass that succeeds, or else the closest, with all that stood in their way."""
@@ -236,7 +210,8 @@ class GangPlacer:
             return False
         pipelines = {self._profiles.of(each) for each in layout.left_out}
         plugins = (line.plugins.get(name) for line in pipelines for name in layout.plugins)
-        return all(each and each.recheck == "node" and not each.resources for each in plugins)
+        local = all(each and each.recheck == "node" and not each.resources for each in plugins)
+        return local and not self._request.gang.subgroups
 
     def _passes(self) -> Iterator[tuple[int, bool]]:
         """How many members to place, and whether to pack them."""
@@ -249,7 +224,7 @@ class GangPlacer:
         if any(each.requests != members[0].requests for each in members):
             yield needed, True
 
-    def _where_to_begin(self, tied: AffinitySet, wanted: int, spare: int, how: _Pass) -> Nodes:
+    def _where_to_begin(self, tied: AffinitySet, wanted: int, spare: int, how: Pass) -> Nodes:
         """The nodes for a tied set's first member, from which the most of the others follow."""
         best, best_rank = how.nodes, None
         bounds = self.bounds(tied.members, victims=bool(how.room))
@@ -257,11 +232,11 @@ class GangPlacer:
         for nodes in self._beginnings(tied, least, how):
             if bounds.most(nodes if len(tied.keys) == 1 else how.nodes) < least:
                 continue
-            layout = GangLayout(None)
-            with self._tentatively(how.room) as undo:
-                before = how.room.cost if how.room else ()
-                self._place_some(tied.members, wanted, nodes, how, layout, undo)
-                rank = wanted - len(layout.placed), how.room.cost if how.room else ()
+            layout, before = GangLayout(None), how.room.cost if how.room else ()
+            rewind = self._placer.checkpoint(layout, how.room)
+            self._placer.place_some(tied.members, wanted, nodes, how, layout)
+            rank = wanted - len(layout.placed), how.room.cost if how.room else ()
+            rewind()
             if best_rank is None or rank < best_rank:
                 best, best_rank = nodes, rank
             if rank == (0, before) or self.exhausted or (how.room and how.room.exhausted):
@@ -269,7 +244,7 @@ class GangPlacer:
             bounds.learn(layout.left_out)
         return best
 
-    def _beginnings(self, tied: AffinitySet, least: int, how: _Pass) -> Iterator[Nodes]:
+    def _beginnings(self, tied: AffinitySet, least: int, how: Pass) -> Iterator[Nodes]:
         """Anywhere, and then each domain of the narrowest key that ties them, roomiest first."""
         yield how.nodes
         splits = (list(self._domains.split(key, how.nodes)) for key in sorted(tied.keys))
@@ -280,73 +255,3 @@ class GangPlacer:
         sure = not how.room and len(tied.keys) == 1
         amounts = self._domains.least(tied.members, least) if sure else {}
         yield from (nodes for nodes in parts if not lack(nodes, amounts))
-
-    @contextmanager
-    def _tentatively(self, room: RoomMaker | None) -> Iterator[ExitStack]:
-        victims = room.tentatively() if room else nullcontext()
-        with self._cluster.trial(), victims, ExitStack() as undo:
-            yield undo
-
-    def _place_some(
-        self,
-        members: list[Pod],
-        wanted: int,
-        first: Nodes,
-        how: _Pass,
-        layout: GangLayout,
-        undo: ExitStack,
-    ) -> None:
-        """Add `wanted` of the members to the layout. The first that fits goes among `first`."""
-        ties = random.Random(self._request.key)  # noqa: S311 - it breaks ties
-        enough, nodes, blamed = len(layout.placed) + wanted, first, layout.obstacle
-        while members:
-            failed: list[Pod] = []
-            layout.obstacle = blamed
-            for member in members:
-                if len(layout.placed) == enough:
-                    return
-                if self.exhausted:
-                    layout.obstacle = "planning ran out of time"
-                    return
-                like_the_last = failed and shape_of(member) == shape_of(failed[-1])
-                if like_the_last or not (node := self._node_for(member, nodes, how, layout, ties)):
-                    failed.append(member)
-                    continue
-                layout.placed.append(self._profiles.of(member).assign(member, node))
-                self._take_volumes(member, node, undo)
-                self._cluster.place(layout.placed[-1])
-                nodes = how.nodes
-            # A member with affinity to another fits only after it, so go round again.
-            hopeful = any(each.spec.pod_affinity.near for each in failed)
-            members = failed if hopeful and len(failed) < len(members) else []
-
-    def _node_for(
-        self, pod: Pod, nodes: Nodes, how: _Pass, layout: GangLayout, ties: random.Random
-    ) -> NodeInfo | None:
-        """A member that has a claim, as after preemption, stays where it is."""
-        pipeline = self._profiles.of(pod)
-        verdicts = pipeline.filter(pod, nodes)
-        self._tries_left -= not how.room  # A search for victims has its own budget.
-        if not (feasible := nodes.where(verdicts.fits)):
-            if not (freed := how.room.make_room(pod, nodes) if how.room else None):
-                layout.blame(pod, verdicts)
-            return freed
-        claim = self._ledger.claims.get(pod.uid)
-        claimed = self._cluster.nodes.get(claim.pod.node_name) if claim else None
-        if claimed and claimed.row in feasible.rows:
-            return claimed
-        if how.pack:
-            total = -self._domains.slots(pod, feasible)
-        else:
-            total = pipeline.score(pod, feasible).total
-        return feasible[ties.choice(np.flatnonzero(total == total.max()))]
-
-    def _take_volumes(self, pod: Pod, node: NodeInfo, undo: ExitStack) -> None:
-        """Keep the volumes that the member would get from the members after it."""
-        volumes = self._cluster.objects(VOLUME)
-        for hook in self._profiles.of(pod).hooks("bound_objects") if pod.claims else ():
-            changed = hook(pod, node)
-            for kind, taken in () if changed is SKIP else changed:
-                if kind is VOLUME:
-                    undo.callback(volumes.set, taken.key, volumes.get(taken.key))
-                    volumes.set(taken.key, taken)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.clock import Clock
@@ -11,7 +12,7 @@ from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.ledger import Ledger
 from pilotage.engine.pacing import rest_until
 from pilotage.engine.placement.evaluator import Evaluator
-from pilotage.engine.placement.gang_layout import GangRequest
+from pilotage.engine.placement.request import GangRequest
 from pilotage.engine.plan import Domain, Plan, Purpose
 from pilotage.engine.planner import PATIENCE_SECONDS, Planner
 from pilotage.engine.preemption.costs import VictimCost
@@ -76,8 +77,9 @@ class Preemption:
             return Placement()
         if len(status.waiting) < _to_place(status):
             return None
-        if not status.needed and status.missing < 2:
-            return Placement(status.domain)
+        # A gang's layout takes its one missing member to the nearest domain that can be cleared.
+        if not status.needed and status.missing < (1 if status.gang.levels else 2):
+            return Placement(self._gangs.required_domain(status, pod))
         return None if unit and unit.cooling_down(self._clock.now()) else status
 
     def propose(
@@ -204,9 +206,9 @@ class Preemption:
         if isinstance(scope, Placement):
             with self._searching(pod, rule, cost, evicting) as proposals:
                 return proposals.for_pod(pod, self._within(scope.domain, nodes))
-        request = self._request(scope)
         if only and scope.needed:
-            request = request._replace(members=[p for p in request.members if p.uid in only])
+            scope = replace(scope, waiting=[each for each in scope.waiting if each.uid in only])
+        request = self._request(scope)
         with self._searching(request.weakest, rule, cost, evicting) as proposals:
             return proposals.for_gang(self._gangs.placer(request), request.needed, nodes)
 

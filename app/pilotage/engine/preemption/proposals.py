@@ -4,13 +4,12 @@ Each of these is called inside `Evaluator.view`, and leaves the trial changed.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import NamedTuple
 
-from pilotage.cluster import Cluster, NodeInfo, Nodes
+from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.placement.gang_layout import GangPlacer
-from pilotage.engine.placement.shapes import same_spec, shape_of
+from pilotage.engine.preemption.clearing import Clearing
 from pilotage.engine.preemption.costs import Cost
 from pilotage.engine.preemption.search import Option, Proposal, Search
 from pilotage.engine.preemption.shortlist import Shortlist
@@ -52,7 +51,7 @@ class Proposals:
                 continue
             search.cost.reset()
             with self._cluster.trial():
-                room = _RoomMaker(self._cluster, self._evaluator, search)
+                room = Clearing(self._cluster, self._evaluator, search)
                 layout = placer.fill(domain, nodes, needed, room=room)
                 if len(layout.placed) >= needed:
                     no_victims = not search.cost.taken
@@ -132,45 +131,3 @@ class Proposals:
 
 def _uids(option: Option) -> set[str]:
     return {each.uid for each in option.victims}
-
-
-class _RoomMaker:
-    """Lifts the cheapest victims for one member after another. Like members share a shortlist."""
-
-    def __init__(self, cluster: Cluster, evaluator: Evaluator, search: Search) -> None:
-        self._cluster, self._evaluator, self._search = cluster, evaluator, search
-        self._last: tuple[Pod, Nodes, Shortlist] | None = None
-
-    @property
-    def cost(self) -> Cost:
-        return self._search.cost.total
-
-    @property
-    def exhausted(self) -> bool:
-        return self._search.spent > 1
-
-    def make_room(self, pod: Pod, nodes: Nodes) -> NodeInfo | None:
-        if not pod.spec.may_preempt:
-            return None
-        if self._last and self._last[1] is nodes and same_spec(pod, self._last[0]):
-            freed = self._take(pod, self._last[2])
-            # A rule may treat members differently that differ only in a label.
-            if freed or shape_of(pod) == shape_of(self._last[0]):
-                return freed
-        self._last = pod, nodes, Shortlist(self._evaluator, self._search, pod, nodes)
-        return self._take(pod, self._last[2])
-
-    @contextmanager
-    def tentatively(self) -> Iterator[None]:
-        before = list(self._search.cost.taken)
-        try:
-            yield
-        finally:
-            self._search.cost.reset(before)
-            self._last = None
-
-    def _take(self, pod: Pod, shortlist: Shortlist) -> NodeInfo | None:
-        if (best := shortlist.cheapest(pod)) is None:
-            return None
-        shortlist.take(best)
-        return self._cluster.nodes[best.node]

@@ -164,8 +164,8 @@ class Lanes:
         if len(status.waiting) < status.needed:
             if job_of(pod) and status.settles_at > self._clock.now():
                 self._units.review_at(unit, status.settles_at)
-            return f"waiting for members: {len(status.waiting)} of {status.gang.size} exist"
-        pods = sorted(status.waiting, key=_age) if status.needed else [pod]
+            return status.shortage
+        pods = status.to_start(sorted(status.waiting, key=_age)) if status.needed else [pod]
         entry = self._made(unit, pods, status.needed or 1)
         entry.together, entry.completes = (
             bool(status.needed),

@@ -15,7 +15,7 @@ from pilotage.engine.gangs.gangs import Gangs
 from pilotage.engine.ledger import ALL_BUT_SYSTEM_CRITICAL, Ledger, State
 from pilotage.engine.pacing import rest_until
 from pilotage.engine.placement.evaluator import Evaluator
-from pilotage.engine.placement.gang_layout import GangRequest
+from pilotage.engine.placement.request import GangRequest
 from pilotage.engine.placement.room import Need, RoomEstimates
 from pilotage.engine.plan import Domain, Plan, Purpose
 from pilotage.engine.planner import Planner

@@ -2,12 +2,14 @@
 
 import heapq
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
-from pilotage.cluster import Cluster, NodeInfo, Nodes
+import numpy as np
+
+from pilotage.cluster import Cluster, Floats, NodeInfo, Nodes
 from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.placement.request import Rewind
 from pilotage.engine.placement.room import Need, RoomEstimates, checked
 from pilotage.model import Pod
 
@@ -107,6 +109,10 @@ class Waiting:
     def exhausted(self) -> bool:
         return self._unfit > MAX_UNFIT_NODES
 
+    @property
+    def settles(self) -> bool:
+        return self.exhausted
+
     def make_room(self, pod: Pod, nodes: Nodes) -> NodeInfo | None:
         need = self._room.need_of(pod)
         forecast = self._forecast_for(need)
@@ -136,14 +142,19 @@ class Waiting:
                 return node
         return None
 
-    @contextmanager
-    def tentatively(self) -> Iterator[None]:
+    def outlook(self, pod: Pod, nodes: Nodes) -> tuple[Floats, Floats]:
+        waits = list(map(self._forecast_for(self._room.need_of(pod)).waits, nodes))
+        latest = [each[-1].until if each else math.inf for each in waits]
+        return np.array(list(map(len, waits)), float), np.array(latest, float)
+
+    def checkpoint(self) -> Rewind:
         cost = self.cost
-        try:
-            yield
-        finally:
+
+        def rewind() -> None:
             self.cost = cost
             self._ranked.clear()
+
+        return rewind
 
     def _must_end(self, pod: Pod, node: NodeInfo, forecast: Forecast) -> list[tuple[float, Pod]]:
         """The pods that end, in their order, until this one fits. None, if it never does."""
