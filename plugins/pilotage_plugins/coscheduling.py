@@ -1,80 +1,32 @@
 """Coscheduling."""
 
-import re
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-from hashlib import blake2b
-from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection
+from typing import Any
 
 from pydantic import Field
 
 from pilotage.framework import Arguments, Gang, Plugin, Pod, Reject
-from pilotage.model import BadInput, Fields, Kind, Meta, Object
-from pilotage_plugins.shared.durations import DURATION_PART, seconds_in
-
-V = TypeVar("V", int, float, str)
-# A pod's labels and annotations together.
-Marks = Mapping[str, str]
+from pilotage.model import BadInput, Kind
+from pilotage_plugins.gangs.dialect import Dialect, Inferred
+from pilotage_plugins.gangs.explicit import Explicit
+from pilotage_plugins.gangs.job import GANG, MarkedJob
+from pilotage_plugins.gangs.jobset import JobSet
+from pilotage_plugins.gangs.kai import Kai
+from pilotage_plugins.gangs.kubeflow import Kubeflow
+from pilotage_plugins.gangs.kueue import Kueue
+from pilotage_plugins.gangs.lws import LeaderWorkerSet
+from pilotage_plugins.gangs.marks import Marks, agreed, mark, setting, short
+from pilotage_plugins.gangs.min_resources import shortage
+from pilotage_plugins.gangs.pod_group import Koordinator
+from pilotage_plugins.gangs.ray import Ray
+from pilotage_plugins.gangs.volcano import ENQUEUEING, Enqueuer
+from pilotage_plugins.gangs.yunikorn import YuniKorn
 
 TOPOLOGY = "pilotage/gang-topology"
-# That of a label's key, and above an object's. An annotation can hold 800 times as much.
-LONGEST_NAME = 317
-_KOORDINATOR = "gang.scheduling.koordinator.sh/"
-_LIGHT = ("pod-group.scheduling.sigs.k8s.io/", "pod-group.scheduling.x-k8s.io/")
 
-
-@dataclass(frozen=True, slots=True)
-class PodGroup(Object):
-    size: int
-    timeout: int
-
-
-def _pod_group(meta: Meta, fields: Fields) -> PodGroup:
-    spec = fields.child("spec")
-    return PodGroup(*meta, spec.integer("minMember"), spec.integer("scheduleTimeoutSeconds"))
-
-
-def _kind(api_version: str) -> Kind[PodGroup]:
-    saved = ("spec.minMember", "spec.scheduleTimeoutSeconds")
-    return Kind(api_version, "PodGroup", "podgroups", _pod_group, saved, optional=True)
-
-
-POD_GROUP = _kind("scheduling.x-k8s.io/v1alpha1")
-VOLCANO_GROUP = _kind("scheduling.volcano.sh/v1beta1")
-
-
-class Form(NamedTuple):
-    """A way to say which gang a pod is in, and the PodGroup that may give its size."""
-
-    key: str
-    in_labels: bool
-    kind: Kind[PodGroup]
-
-    def name(self, pod: Pod) -> str:
-        return _short((pod.labels if self.in_labels else pod.annotations).get(self.key, ""))
-
-
-def _short(name: str) -> str:
-    """A name that is too long to repeat in reasons is shortened, and stays distinct."""
-    return name if len(name) <= LONGEST_NAME else _shortened(name)
-
-
-@lru_cache(maxsize=16)
-def _shortened(name: str) -> str:
-    return f"{name[:40]}...{blake2b(name.encode(), digest_size=10).hexdigest()}"
-
-
-_FORMS = (
-    Form("scheduling.x-k8s.io/pod-group", True, POD_GROUP),
-    *(Form(f"{prefix}name", True, POD_GROUP) for prefix in _LIGHT),
-    Form(f"{_KOORDINATOR}name", False, POD_GROUP),
-    Form("scheduling.k8s.io/group-name", False, VOLCANO_GROUP),
-    Form("scheduling.volcano.sh/group-name", False, VOLCANO_GROUP),
-)
-_SIZE_KEYS = tuple(f"{prefix}min-available" for prefix in (*_LIGHT, _KOORDINATOR))
-_KEYS = frozenset(form.key for form in _FORMS)
+# The first that knows a pod has it. Operators go before Kueue and YuniKorn, whose marks on the
+# same pods do not tell in which steps they are made.
+_INFERRED = (Kai, Koordinator, Kubeflow, JobSet, LeaderWorkerSet, Ray, Kueue, YuniKorn, MarkedJob)
 
 
 class Coscheduling(Plugin):
@@ -88,90 +40,69 @@ class Coscheduling(Plugin):
             description="Accepted from scheduler-plugins, with no effect: a gang that does not "
             "fit holds no room, and is tried again when the cluster changes.",
         )
+        infer_gangs: bool = Field(
+            False, description="Find gangs from what operators put on pods and their owners."
+        )
+        enqueue_volcano_groups: bool = Field(
+            False,
+            description="Set Volcano's pending PodGroups to Inqueue, so that their operators "
+            "create pods. Only for clusters in which Volcano's scheduler does not run.",
+        )
 
     args: Args
-    kinds = (POD_GROUP, VOLCANO_GROUP)
+    kinds: Collection[Kind[Any]] = Explicit.kinds
+
+    def __init__(self) -> None:
+        self._explicit = Explicit(self)
+        self._inferred = [each(self) for each in _INFERRED] if self.args.infer_gangs else []
+        dialects = self._explicit, *self._inferred
+        self.kinds = tuple(dict.fromkeys(kind for each in dialects for kind in each.kinds))
+        self._enqueuer = Enqueuer(self)
+        if self.args.enqueue_volcano_groups:
+            self.permissions = ENQUEUEING
+        else:
+            self.while_leading = None  # type: ignore[assignment]
 
     def gang_name(self, pod: Pod) -> str | None:
-        if (
-            _KEYS.isdisjoint(pod.labels) and _KEYS.isdisjoint(pod.annotations)
-        ) or pod.spec.native_gang:
-            return None
-        return next(filter(None, (form.name(pod) for form in _FORMS)), None)
+        return short(self._dialect_of(pod)[1]) or None
 
     def gang(self, pod: Pod, members: Collection[Pod]) -> Gang | Reject:
-        form = next(form for form in _FORMS if form.name(pod))
-        group = self.cluster.objects(form.kind).get(f"{pod.namespace}/{form.name(pod)}")
+        dialect, name = self._dialect_of(pod)
+        if not name:  # Its owner has gone, or has not come, since the pod was filed.
+            return Gang(1, self.args.permit_waiting_time_seconds)
         try:
-            size = _agreed("size", _setting(members, _sizes)) or (group and max(group.size, 1))
-            if not size:
-                raise BadInput(
-                    f"there is no PodGroup {form.name(pod)} ({form.kind.group}), "
-                    "and no member has a min-available"
-                )
-            topologies = _setting(members, _topologies)
-            if group and TOPOLOGY in group.annotations:
-                topologies.add(group.annotations[TOPOLOGY].strip())
-            timeout = max(_setting(members, _waiting_times), default=0) or (
-                group and max(group.timeout, 0)
-            )
-            return Gang(
-                size,
-                timeout_seconds=timeout or self.args.permit_waiting_time_seconds,
-                topology=_short(_agreed(TOPOLOGY, topologies) or ""),
+            found = dialect.read(pod, members)
+            gang = Gang(
+                max(found.size, 1),
+                timeout_seconds=found.timeout_seconds or self.args.permit_waiting_time_seconds,
+                topology=_topology(members, found),
+                source=found.source,
+                roles=found.roles,
             )
         except BadInput as error:
             return Reject(str(error), unresolvable=True)
+        if len(members) < gang.size:
+            return gang
+        return shortage(self.cluster, found.min_resources, members) or gang
+
+    async def while_leading(self) -> None:
+        await self._enqueuer.enqueue()
+
+    def _dialect_of(self, pod: Pod) -> tuple[Dialect, str]:
+        """With the name of the pod's gang, which is empty if it has none."""
+        if name := self._explicit.name(pod):
+            return self._explicit, name
+        if self._inferred and mark(pod, GANG) != "false":
+            for dialect in self._inferred:
+                if (name := dialect.name(pod)) is not None:
+                    return dialect, name
+        return self._explicit, ""
 
 
-def _setting(members: Collection[Pod], read: Callable[[Marks], set[V]]) -> set[V]:
-    """What the members say of one setting.
-
-    A rollout changes it, so where they differ, only the pending pods of the newest revision count.
-    """
-    said = {
-        marks: read({**marks[0], **marks[1]})
-        for marks in {(each.labels, each.annotations) for each in members}
-    }
-    if len(values := set[V]().union(*said.values())) < 2:
-        return values
-    voters = [each for each in members if said[each.labels, each.annotations]]
-    pending = [each for each in voters if not each.node_name]
-    newest = max(pending or voters, key=attrgetter("created", "key"))
-    voters = [each for each in pending if _revision(each) == _revision(newest)] or [newest]
-    return set[V]().union(*(said[each.labels, each.annotations] for each in voters))
-
-
-def _revision(pod: Pod) -> str:
-    if pod.owner and pod.owner.kind == "ReplicaSet":
-        return pod.owner.uid
-    return pod.labels.get("controller-revision-hash", "")
-
-
-def _sizes(marks: Marks) -> set[int]:
-    return {_size(key, marks[key]) for key in _SIZE_KEYS if key in marks}
+def _topology(members: Collection[Pod], found: Inferred) -> str:
+    topologies = setting(members, _topologies) | _topologies(found.annotations)
+    return short(agreed(TOPOLOGY, topologies) or "")
 
 
 def _topologies(marks: Marks) -> set[str]:
     return {marks[TOPOLOGY].strip()} if TOPOLOGY in marks else set()
-
-
-def _size(key: str, text: str) -> int:
-    if not re.fullmatch(r"\+?0{0,9}[1-9][0-9]{0,8}", text.strip()):
-        raise BadInput(f"{key} must be a whole number above 0, not {text[:63]!r}")
-    return int(text)
-
-
-def _agreed(what: str, values: set[V]) -> V | None:
-    if len(values) > 1:
-        raise BadInput(f"members disagree about its {what}: {', '.join(map(str, sorted(values)))}")
-    return next(iter(values), None)
-
-
-def _waiting_times(marks: Marks) -> set[float]:
-    """A Go duration, such as 1m30s, in seconds."""
-    key = f"{_KOORDINATOR}waiting-time"
-    text = marks.get(key, "").strip()
-    if text != "0" and not re.fullmatch(f"(?:{DURATION_PART}){{0,8}}", text):
-        raise BadInput(f"{key} must be a duration such as 90s, not {text[:63]!r}")
-    return {seconds_in(text)} - {0}

@@ -111,6 +111,14 @@ POLICIES = {
     "shadow": {"mode": "shadow", "profiles": [profile(["Evictor", "GPUShare"])]},
     "shadow with a queue": {"mode": "shadow", "profiles": [profile(["Backfill"])]},
     "some disabled": {"profiles": [profile(disabled=["Coscheduling", "InterPodAffinity"])]},
+    **{
+        f"{argument} in {mode} mode": {
+            "mode": mode,
+            "profiles": [profile(["Coscheduling"], args={"Coscheduling": {argument: True}})],
+        }
+        for argument in ("inferGangs", "enqueueVolcanoGroups")
+        for mode in ("decide", "shadow")
+    },
     "usage from Prometheus": {"profiles": [profile(["LoadAware"], args=PROMETHEUS)]},
     **{name: {"profiles": [profile([name], ["*"])]} for name in PLUGINS},
 }

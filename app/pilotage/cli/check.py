@@ -1,7 +1,8 @@
 """`pilotage check`."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import structlog
 from typer import Exit, Option
@@ -9,12 +10,15 @@ from typer import Exit, Option
 from pilotage.cli import options
 from pilotage.cli.source import Source, empty_engine, run
 from pilotage.cli.terminal import indented, show, styled
+from pilotage.engine.engine import Engine
 from pilotage.framework.policy import Policy, load_policy
 from pilotage.framework.policy_warnings import warnings_about
 from pilotage.kube import permissions
 from pilotage.kube.client import Client
 from pilotage.kube.kubeconfig import NoCluster
 from pilotage.kube.lease import Lease
+from pilotage.kube.permissions import Right
+from pilotage.model import Kind
 
 log = structlog.get_logger()
 
@@ -60,6 +64,7 @@ def check(
     for right, need in lacking.items():
         word, colour = ("Optional, missing", "yellow") if need.optional else ("Missing", "red")
         show(styled(f"{word}: {right}, for {need.purpose}", colour))
+    _describe_unread(engine, lacking, run(permissions.undefined(Client(connection), engine.kinds)))
     if not all(need.optional for need in lacking.values()):
         raise Exit(1)
     show(styled(f"{connection.server} allows all that this policy needs.", "green"))
@@ -69,6 +74,21 @@ def log_warnings(policy: Policy) -> None:
     """Log the notes that `check` would show."""
     for warning in warnings_about(policy):
         log.warning("check the policy", problem=warning)
+
+
+def _describe_unread(engine: Engine, lacking: Collection[Right], absent: list[Kind[Any]]) -> None:
+    """The custom resources that cannot be read, and what comes of that."""
+    refused = {
+        (right.group, right.resource) for right in lacking if right.verb in permissions.READING
+    }
+    optional = [kind for kind in engine.kinds if kind.optional and kind not in absent]
+    forbidden = [kind for kind in optional if (kind.group, kind.plural) in refused]
+    for title, kinds in (("No CRD is installed for", absent), ("Forbidden to read", forbidden)):
+        if kinds:
+            names = ", ".join(f"{kind.name} ({kind.api_version})" for kind in kinds)
+            show(styled(f"{title}: {names}.", "yellow" if kinds is forbidden else "dim"))
+    if any(engine.profiles.reads_for(kind, "gang") for kind in (*absent, *forbidden)):
+        show("A gang whose size is in one of those waits, and says so. No other pod is affected.")
 
 
 def _describe(policy: Policy, name: str) -> None:

@@ -63,6 +63,10 @@ class ClusterView:
             store = self._stores[kind] = Store()
         return store
 
+    def is_placed(self, pod: Pod) -> bool:
+        """Whether the pod counts on a node: it is bound, has a claim, or is there in a trial."""
+        return pod.uid in self._placements.placed
+
     def all_nodes(self) -> Nodes:
         return Nodes(self._columns, np.flatnonzero(self._columns.present))
 

@@ -9,11 +9,15 @@ T = TypeVar("T", bound=Object)
 
 
 class Store(Mapping[str, T]):
-    """`version` grows with every change."""
+    """`version` grows with every change.
+
+    An optional kind may lack objects because it is `forbidden`, or `undefined` by any CRD.
+    """
 
     def __init__(self) -> None:
         self.objects: dict[str, T] = {}
         self.version = 0
+        self.forbidden = self.undefined = False
         self._indexes: dict[Callable[[T], Hashable], dict[Hashable, dict[str, T]]] = {}
 
     def __getitem__(self, key: str) -> T:

@@ -5,7 +5,8 @@ from typing import Any
 from pilotage.engine.gangs.membership import is_running
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.shapes import shape_of
-from pilotage.model import NODE, POD, Kind, Pod
+from pilotage.model import NODE, POD, Kind, Object, Pod
+from pilotage.model.workloads import JOB
 
 
 def dispatch(parts: Parts, kind: Kind[Any], old: Any, new: Any) -> None:
@@ -18,12 +19,34 @@ def dispatch(parts: Parts, kind: Kind[Any], old: Any, new: Any) -> None:
         parts.clock.eased()
         if kind is NODE:
             parts.uncached.remove((new or old).name)
-        elif parts.profiles.reads_for(kind, "gang"):
+        if parts.profiles.reads_for(kind, "gang"):
+            if new:
+                _regroup(parts, kind, old, new)
             for unit in parts.units.gangs_in((new or old).namespace):
                 parts.units.touch(unit)
-        elif old and new and parts.profiles.reads_for(kind, "make_room"):
+        if old and new and parts.profiles.reads_for(kind, "make_room"):
             parts.queue.start_over()
     parts.listeners.observe(kind, old, new)
+
+
+def _regroup(parts: Parts, kind: Kind[Any], old: Object | None, owner: Object) -> None:
+    """Which gang a pod is in may depend on its owner, which the watch may show after it."""
+    pods = [] if old and kind is JOB else parts.groups.named_after(kind, owner)
+    marked_anew = not old or (old.labels, old.annotations) != (owner.labels, owner.annotations)
+    if kind is JOB and marked_anew:
+        pods += parts.cluster.pods.having(_job_key, owner.key)
+    for pod in pods:
+        was, before = parts.groups.by_member.get(pod.uid), parts.units.members.get(pod.uid)
+        if (gang := parts.groups.observe(pod)) == (was.key if was else ""):
+            continue
+        if before:
+            parts.units.move(before, gang)
+        elif pod.pending and gang:
+            parts.units.observe(pod, gang)
+
+
+def _job_key(pod: Pod) -> str:
+    return f"{pod.namespace}/{pod.owner.name}" if pod.owner and pod.owner.kind == JOB.name else ""
 
 
 def _still_pending(parts: Parts, old: Pod | None, pod: Pod) -> None:

@@ -6,12 +6,14 @@ be more. A server calls `run`, which steps in real time. A simulation moves its 
 
 import asyncio
 from collections.abc import Callable, Container
+from contextlib import suppress
 from itertools import chain
 from time import perf_counter
 from typing import Any
 
 import structlog
 
+from pilotage.engine.errors import PluginError
 from pilotage.engine.parts import Parts
 from pilotage.engine.queue.searches import Wanted
 from pilotage.engine.runtime.refresh import AUDITED_REFRESH_SECONDS, REFRESH_SECONDS, refreshers
@@ -24,6 +26,7 @@ SLICE_SECONDS = 0.002
 # A rule may depend on the time of day, and nothing announces that.
 REVIEW_ALL_SECONDS = 5.0
 SWEEP_SECONDS = 60.0
+LEADING_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -34,6 +37,13 @@ class Loop:
         self._refreshers = refreshers(parts.profiles.pipelines.values(), self.start_over)
         self._audited_refreshers = refreshers(parts.profiles.all_audited, lambda: None)
         self._background = Tasks()
+        writes = parts.holds_room and parts.live
+        self._while_leading = parts.profiles.hooks("while_leading") if writes else []
+
+    @property
+    def has_work_for_a_leader(self) -> bool:
+        """Whether a plugin acts on the cluster although kube-scheduler does not call."""
+        return bool(self._while_leading)
 
     async def refresh(self, only: Container[str] | None = None, *, audited: bool = True) -> None:
         """Have each plugin, or `only` these, fetch its outside data once.
@@ -124,6 +134,8 @@ class Loop:
         start(_every(1, self._expire))
         start(_every(REVIEW_ALL_SECONDS, self._clock.changed_outside))
         start(_every(SWEEP_SECONDS, self.sweep))
+        if self._while_leading:
+            start(_every(LEADING_SECONDS, self._act_as_leader))
 
     def sweep(self) -> None:
         """Drop the indexes and the memories that have gone unused."""
@@ -133,6 +145,12 @@ class Loop:
 
     async def stop(self) -> None:
         await self._background.finish(0)
+
+    async def _act_as_leader(self) -> None:
+        for hook in self._while_leading:
+            if self._parts.lead.held():
+                with suppress(PluginError):  # It is logged and counted.
+                    await hook.wait(REFRESH_SECONDS)
 
     def _expire(self) -> None:
         parts, now = self._parts, self._clock.now()

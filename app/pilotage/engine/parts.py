@@ -66,7 +66,7 @@ class Parts:
         holds_room: bool,
     ) -> None:
         self.cluster, self.lead, self.uncached = cluster, Lead(), UncachedNodes()
-        self.holds_room = holds_room
+        self.holds_room, self.live = holds_room, api.live
         self.clock = clock = Clock(now)
         self.tasks = tasks = Tasks()
         # Apart from the others, because a simulation need not wait for these at each step.

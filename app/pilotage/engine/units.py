@@ -270,6 +270,16 @@ class Units:
             self.forget(next(iter(self._unobserved)))
         return member
 
+    def move(self, member: Member, gang: str) -> None:
+        """File an unchanged pod under another gang, or none. If it was rejected, it is woken."""
+        rejected, moved = member.rejected, self._file(member.pod, gang)
+        moved.attempted, moved.forget_at = member.attempted, member.forget_at
+        if moved.forget_at < math.inf:
+            self._unobserved[moved.pod.uid] = moved
+        if rejected:
+            moved.rejected, rejected.judged = rejected, OUTDATED
+            self.follow_up(moved)
+
     def forget(self, uid: str, node_name: str = "") -> None:
         """End a pod's wait, with its claim and its plan. It is bound to `node_name`, or gone."""
         self._ledger.settle(uid, node_name)

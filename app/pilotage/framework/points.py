@@ -27,7 +27,7 @@ REPORTING_HOOKS = (
 OTHER_HOOKS = (
     *("normalize_score", "decides", "gang_name", "add_pod", "remove_pod", "refresh", "on_event"),
     *(*REPORTING_HOOKS, "data_to_record", "use_recorded_data"),
-    *(*QUEUE_HOOKS, "queues", "queue_name"),
+    *(*QUEUE_HOOKS, "queues", "queue_name", "while_leading"),
 )
 HOOKS = (*(hook for hooks in POINTS.values() for hook in hooks), *OTHER_HOOKS)
 JUDGING_POINTS = ("preFilter", "filter", "preScore", "score")
@@ -40,7 +40,7 @@ AUDITED_HOOKS = (
 # The hooks that may wait. All others are part of a decision, which runs to its end in one go.
 MAY_BE_ASYNC = frozenset(
     {"post_filter", "unreserve", "permit", "pre_bind", "bind", "post_bind", "refresh", "on_event"}
-    | {"broken_gang"}
+    | {"broken_gang", "while_leading"}
 )
 
 

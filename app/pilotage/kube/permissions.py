@@ -1,14 +1,17 @@
 """What Pilotage needs to be allowed, and asking the API server whether it is."""
 
 import asyncio
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from pilotage.engine.engine import Engine
+from pilotage.framework import ApiError
 from pilotage.kube.client import Client
 from pilotage.kube.lease import Lease
+from pilotage.model import Kind
 from pilotage.model.pod_spec import QUEUE_GATE
 
-_READING = ("get", "list", "watch")
+READING = ("get", "list", "watch")
 
 
 class Right(NamedTuple):
@@ -54,7 +57,7 @@ def needed(engine: Engine, lease: Lease | None) -> dict[Right, Need]:
         right = Right("get", "coordination.k8s.io", "leases", lease.namespace, lease.name)
         needs[right] = Need("following the leader")
     shadow = engine.policy.mode == "shadow"
-    needs = {right: need for right, need in needs.items() if right.verb in _READING or not shadow}
+    needs = {right: need for right, need in needs.items() if right.verb in READING or not shadow}
     if engine.profiles.queueing:
         needs.setdefault(Right("patch", "", "pods"), Need(f"removing the gate {QUEUE_GATE}", True))
     return needs
@@ -63,6 +66,21 @@ def needed(engine: Engine, lease: Lease | None) -> dict[Right, Need]:
 async def missing(client: Client, needs: dict[Right, Need]) -> dict[Right, Need]:
     answers = await asyncio.gather(*(_allowed(client, right) for right in needs))
     return {right: needs[right] for right, yes in zip(needs, answers, strict=True) if not yes}
+
+
+async def undefined(client: Client, kinds: Iterable[Kind[Any]]) -> list[Kind[Any]]:
+    """The optional kinds whose CRDs are not installed. Discovery needs no rights."""
+    optional = [kind for kind in kinds if kind.optional]
+    answers = await asyncio.gather(*(_is_served(client, kind) for kind in optional))
+    return [kind for kind, served in zip(optional, answers, strict=True) if not served]
+
+
+async def _is_served(client: Client, kind: Kind[Any]) -> bool:
+    try:
+        found = await client.call("GET", f"/{'apis' if kind.group else 'api'}/{kind.api_version}")
+    except ApiError as error:
+        return error.status != 404  # Other trouble does not show that it is absent.
+    return any(each.get("name") == kind.plural for each in found.get("resources") or ())
 
 
 async def _allowed(client: Client, right: Right) -> bool:

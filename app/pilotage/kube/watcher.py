@@ -60,6 +60,8 @@ class Watcher:
             except Exception as error:
                 if isinstance(error, ApiError) and error.status in (404, 410):
                     self._version = ""
+                if isinstance(error, ApiError) and error.status == 403:
+                    self._cluster.objects(self.kind).forbidden = True
                 self.error, self.failures = str(error), self.failures + 1
                 log.warning("watch failed", kind=self.kind.name, error=self.error)
                 asked = error.seconds if isinstance(error, Throttled) else 0
@@ -73,7 +75,7 @@ class Watcher:
         """Fill a buffer, and swap it in whole."""
         store, started = self._cluster.objects(self.kind), time.monotonic()
         listed: dict[str, Any] = {}
-        version, self.unreadable = "", {}
+        version, refusal, self.unreadable = "", 0, {}
         try:
             async for page in pages(self._client, self.kind):
                 for raw in page.items:
@@ -91,6 +93,8 @@ class Watcher:
                 raise
             if error.status == 403 and not self.listed.is_set():
                 log.warning("cannot list", kind=self.kind.name, error=str(error))
+            refusal = error.status
+        store.forbidden, store.undefined = refusal == 403, refusal == 404
         if self.after:
             await self.after.listed.wait()
         self._cluster.replace(self.kind, listed)
@@ -102,7 +106,7 @@ class Watcher:
         if self._version:
             # After a failure, a short watch shows soonest that all is well again.
             await self._watch(1 if self.error else self._watch_seconds)
-            self.error = ""
+            self.error, self._cluster.objects(self.kind).forbidden = "", False
             return
         await self.relist()
         if not self._version:  # Its definition is not installed, but may be later.

@@ -69,12 +69,15 @@ CONTROLLERS = {
 class Job(Object):
     """Its pods are stopped `deadline_seconds` after it has `started`.
 
-    `retries_left` is how many more evictions it would survive.
+    `retries_left` is how many more evictions it would survive. `wave` is how many pods it runs at
+    once from now on, which near its end is less than its `parallelism`.
     """
 
     deadline_seconds: int | None
     started: float | None
     retries_left: float
+    parallelism: int = 1
+    wave: int = 1
 
 
 def _job(meta: Meta, fields: Fields) -> Job:
@@ -88,7 +91,18 @@ def _job(meta: Meta, fields: Fields) -> Job:
             left = {"Ignore": math.inf, "Count": left}.get(rule.text("action"), 0)
             break
     deadline = spec.integer("activeDeadlineSeconds", bits=64) or None
-    return Job(*meta, deadline, status.time("startTime"), left)
+    parallelism = spec.integer("parallelism", 1)
+    wave = max(min(parallelism, _completions_left(spec, status)), 0)
+    return Job(*meta, deadline, status.time("startTime"), left, parallelism, wave)
+
+
+def _completions_left(spec: Fields, status: Fields) -> int:
+    succeeded = status.integer("succeeded")
+    if "completions" not in spec:  # A work queue makes no more pods after its first success.
+        return 0 if succeeded else spec.integer("parallelism", 1)
+    ranges = re.findall(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", status.text("failedIndexes"))
+    given_up = sum(int(last or first) - int(first) + 1 for first, last in ranges)
+    return spec.integer("completions") - succeeded - given_up
 
 
 JOB = Kind(
@@ -99,6 +113,7 @@ JOB = Kind(
     (
         *("spec.activeDeadlineSeconds", "spec.backoffLimit", "spec.backoffLimitPerIndex"),
         *("spec.podFailurePolicy", "status.startTime", "status.failed"),
+        *("spec.parallelism", "spec.completions", "status.succeeded", "status.failedIndexes"),
     ),
 )
 

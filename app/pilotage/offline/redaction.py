@@ -33,6 +33,8 @@ _SECRET_VALUE = re.compile(
 _READ_BY_US = re.compile(
     r"(pilotage|hami\.io|nvidia\.com|volume\.kubernetes\.io"
     r"|([\w-]+\.)?scheduling\.((x-|sigs\.)?k8s\.io|volcano\.sh|koordinator\.sh))/"
+    r"|(kueue\.x-k8s\.io/)?pod-group-name$|volcano\.sh/task-spec$"
+    r"|yunikorn\.apache\.org/(app-id|task-group-name|task-groups)$"
 )
 
 _Tree = dict[str, "_Tree"]
@@ -83,5 +85,6 @@ def _pruned(value: Any, tree: _Tree) -> Any:
     if tree and isinstance(value, list):
         return [_pruned(item, tree) for item in value]
     if tree and isinstance(value, dict):
-        return {key: _pruned(item, tree[key]) for key, item in value.items() if key in tree}
+        steps = ((key, key if key in tree else "*") for key in value)
+        return {key: _pruned(value[key], tree[step]) for key, step in steps if step in tree}
     return value

@@ -1,7 +1,8 @@
 """Following kube-scheduler's Lease, so that a replica never answers from before a handover.
 
 Only a leading kube-scheduler calls the verbs, so to be called is to lead. Gated pods cause no call,
-so while pods are queued a replica also leads if a kube-scheduler on its own host renews the Lease.
+and nor does a plugin's `while_leading`. For those, a replica also leads if a kube-scheduler on its
+own host renews the Lease.
 Either way, the cache must have been listed since the holder last changed.
 """
 
@@ -58,11 +59,9 @@ class Leadership:
     async def follow(self) -> None:
         while True:
             await self._poll()
-            if (
-                not self.leading
-                and self._engine.status.has_queued_units
-                and self._is_renewed_here()
-            ):
+            engine = self._engine
+            has_work = engine.status.has_queued_units or engine.loop.has_work_for_a_leader
+            if not self.leading and has_work and self._is_renewed_here():
                 # The Lease must go on being read while the cluster is listed.
                 with suppress(TimeoutError, ApiError):
                     await asyncio.wait_for(self._catch_up(), POLL_SECONDS)

@@ -157,7 +157,7 @@ def read_workload(kind: str, raw: Json, namespace: str, source: str) -> Workload
         if kind == "Pod":
             _read_pod(workload, fields)
         else:
-            _read_controller(workload, fields.child("spec"))
+            _read_controller(workload, fields)
         Fields(workload.template["spec"], "spec").children("volumes")
     except BadInput as error:
         raise BadInput(f"{source}: {kind} {name}: {error}") from None
@@ -172,10 +172,11 @@ def _read_pod(workload: Workload, fields: Fields) -> None:
         workload.template["spec"].pop("nodeName", None)
 
 
-def _read_controller(workload: Workload, spec: Fields) -> None:
+def _read_controller(workload: Workload, fields: Fields) -> None:
     kind, name = workload.kind, workload.name
     if kind == "CronJob":
-        kind, spec = "Job", spec.child("jobTemplate").child("spec")
+        kind, fields = "Job", fields.child("spec").child("jobTemplate")
+    spec = fields.child("spec")
     if "template" not in spec:
         raise spec.error("template", "is missing")
     template = workload.template = _template(spec.child("template"))
@@ -218,7 +219,8 @@ def _read_controller(workload: Workload, spec: Fields) -> None:
     workload.controller = {
         "apiVersion": version,
         "kind": kind,
-        "metadata": {"name": name, "namespace": workload.namespace},
+        "metadata": {"name": name, "namespace": workload.namespace}
+        | (_marks(fields.child("metadata")) if kind == "Job" else {}),
         "spec": {"selector": selector},
     }
     if kind == "StatefulSet":

@@ -54,3 +54,19 @@ optIn:
   - {group: apps, resources: [deployments], verbs: *read}
   - *jobs
   TargetLoadPacking: [*usage]
+
+# What a plugin needs besides, where one of its arguments is true.
+byArgument:
+  Coscheduling:
+    inferGangs:
+    - *jobs
+    - group: kubeflow.org
+      resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mxjobs, mpijobs]
+      verbs: *read
+    - {group: jobset.x-k8s.io, resources: [jobsets], verbs: *read}
+    - {group: leaderworkerset.x-k8s.io, resources: [leaderworkersets], verbs: *read}
+    - {group: ray.io, resources: [rayclusters], verbs: *read}
+    - {group: scheduling.run.ai, resources: [podgroups], verbs: *read}
+    - {group: scheduling.sigs.k8s.io, resources: [podgroups], verbs: *read}
+    enqueueVolcanoGroups:
+    - {group: scheduling.volcano.sh, resources: [podgroups, podgroups/status], verbs: [patch]}

@@ -79,6 +79,12 @@ securityContext:
   {{- end -}}
   {{- range $profile.pluginConfig -}}
     {{- if eq (dig "args" "source" "type" "" .) "Prometheus" }}{{ $names = without $names .name }}{{ end -}}
+    {{- $config := . -}}
+    {{- range $argument, $rules := get $table.byArgument .name | default dict -}}
+      {{- if and (has $config.name $names) (get ($config.args | default dict) $argument) -}}
+        {{- $wanted = concat $wanted $rules -}}
+      {{- end -}}
+    {{- end -}}
   {{- end -}}
   {{- range $names -}}
     {{- $queueing = or $queueing (has . $table.queueing) -}}

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pilotage.framework import ClusterView
 from pilotage.model import Fields, Kind, Meta, Object
+from pilotage.model.workloads import JOB as WHOLE_JOB
 from pilotage.model.workloads import REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET
 
 # A kind's name, and an object's key.
@@ -27,7 +28,8 @@ def _job(meta: Meta, fields: Fields) -> Scaled:
 
 
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", _deployment, ("spec.replicas",))
-JOB = Kind("batch/v1", "Job", "jobs", _job, ("spec.parallelism", "spec.completions"))
+# A snapshot has one copy of a Job, which must serve other plugins too.
+JOB = Kind("batch/v1", "Job", "jobs", _job, WHOLE_JOB.saved)
 KINDS: tuple[Kind[Any], ...] = (DEPLOYMENT, REPLICA_SET, STATEFUL_SET, REPLICATION_CONTROLLER, JOB)
 _BY_NAME = {kind.name: kind for kind in KINDS}
 

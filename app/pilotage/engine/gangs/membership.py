@@ -3,13 +3,14 @@
 import itertools
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.framework import SKIP, Gang
-from pilotage.model import Pod
+from pilotage.model import Kind, Object, Pod
 
 # How long a job is remembered without pods. A Job replaces a failed pod within ten minutes.
 REMEMBERED_SECONDS = 900.0
@@ -70,6 +71,8 @@ class PodGroups:
     def __init__(self, profiles: Profiles, clock: Clock) -> None:
         self.by_key: dict[str, PodGroup] = {}
         self.by_member: dict[str, PodGroup] = {}
+        # The keys of the gangs named `kind/name`, with or without more, by `namespace/kind/name`.
+        self._by_object: dict[str, set[str]] = {}
         self._profiles, self._clock = profiles, clock
         self._order = itertools.count()
 
@@ -82,6 +85,11 @@ class PodGroups:
                 key = f"{pod.namespace}/{name}"
                 return self.by_key.get(key) or PodGroup(key, hook)
         return None
+
+    def named_after(self, kind: Kind[Any], owner: Object) -> list[Pod]:
+        """The members of the gangs whose names start with this object's `kind/name`."""
+        keys = self._by_object.get(f"{owner.namespace}/{kind.name.lower()}/{owner.name}", ())
+        return [each for key in sorted(keys) for each in self.by_key[key].members.values()]
 
     def observe(self, pod: Pod) -> str:
         """As `add`, for the watch. A plugin's failure is left for the pod's attempts to report."""
@@ -99,6 +107,8 @@ class PodGroups:
             self.remove(pod.uid)
         if group is None:
             return ""
+        if group.key not in self.by_key and (named := _object_in(group.key)):
+            self._by_object.setdefault(named, set()).add(group.key)
         self.by_key[group.key] = self.by_member[pod.uid] = group
         before, group.members[pod.uid] = group.members.get(pod.uid), pod
         seen = pod.created, next(self._order)
@@ -148,8 +158,18 @@ class PodGroups:
 
     def _drop(self, group: PodGroup, job: str) -> None:
         del group.jobs[job]
-        if not group.jobs:
-            del self.by_key[group.key]
+        if group.jobs:
+            return
+        del self.by_key[group.key]
+        if named := _object_in(group.key):
+            self._by_object[named].remove(group.key)
+            if not self._by_object[named]:
+                del self._by_object[named]
+
+
+def _object_in(key: str) -> str:
+    parts = key.split("/", 3)
+    return "/".join(parts[:3]) if len(parts) > 2 else ""
 
 
 def _count_running(job: Job, uid: str, running: bool) -> None:

@@ -1,0 +1,1 @@
+"""The ways in which workloads say that their pods are a gang."""

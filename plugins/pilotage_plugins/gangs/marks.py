@@ -1,0 +1,78 @@
+"""Reading a gang's settings from its members' labels and annotations."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
+from hashlib import blake2b
+from operator import attrgetter
+from typing import TypeVar
+
+from pilotage.framework import Pod
+from pilotage.model import BadInput, Object
+
+V = TypeVar("V", int, float, str)
+# A pod's labels and annotations together.
+Marks = Mapping[str, str]
+
+# That of a label's key, and above an object's. An annotation can hold 800 times as much.
+LONGEST_NAME = 317
+
+
+def mark(of: Object, key: str) -> str:
+    """The annotation or the label, or nothing."""
+    return of.annotations.get(key) or of.labels.get(key, "")
+
+
+def short(name: str) -> str:
+    """A name that is too long to repeat in reasons is shortened, and stays distinct."""
+    return name if len(name) <= LONGEST_NAME else _shortened(name)
+
+
+@lru_cache(maxsize=16)
+def _shortened(name: str) -> str:
+    return f"{name[:40]}...{blake2b(name.encode(), digest_size=10).hexdigest()}"
+
+
+def setting(members: Collection[Pod], read: Callable[[Marks], set[V]]) -> set[V]:
+    """What the members say of one setting.
+
+    A rollout changes it, so where they differ, only the pending pods of the newest revision count.
+    """
+    said = {
+        marks: read({**marks[0], **marks[1]})
+        for marks in {(each.labels, each.annotations) for each in members}
+    }
+    if len(values := set[V]().union(*said.values())) < 2:
+        return values
+    voters = [each for each in members if said[each.labels, each.annotations]]
+    pending = [each for each in voters if not each.node_name]
+    newest = max(pending or voters, key=attrgetter("created", "key"))
+    voters = [each for each in pending if _revision(each) == _revision(newest)] or [newest]
+    return set[V]().union(*(said[each.labels, each.annotations] for each in voters))
+
+
+def _revision(pod: Pod) -> str:
+    if pod.owner and pod.owner.kind == "ReplicaSet":
+        return pod.owner.uid
+    return pod.labels.get("controller-revision-hash", "")
+
+
+def agreed(what: str, values: set[V]) -> V | None:
+    if len(values) > 1:
+        raise BadInput(f"members disagree about its {what}: {', '.join(map(str, sorted(values)))}")
+    return next(iter(values), None)
+
+
+def stated_size(members: Collection[Pod], *keys: str) -> int | None:
+    """The size that the members give under any of these keys."""
+
+    def sizes(marks: Marks) -> set[int]:
+        return {_size(key, marks[key]) for key in keys if key in marks}
+
+    return agreed("size", setting(members, sizes))
+
+
+def _size(key: str, text: str) -> int:
+    if not re.fullmatch(r"\+?0{0,9}[1-9][0-9]{0,8}", text.strip()):
+        raise BadInput(f"{key} must be a whole number above 0, not {text[:63]!r}")
+    return int(text)
