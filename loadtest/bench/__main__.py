@@ -20,6 +20,7 @@ from loadtest.bench import (
     replay,
     shares,
     throughput,
+    topology,
 )
 from loadtest.bench.figures import HEADER
 from loadtest.bench.plot import plot
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "calls": calls,
     "large-cluster": large_cluster,
     "decisions": decisions,
+    "topology": topology,
     "dashboard": dashboard,
     "bystander": bystander,
     "questions": questions,

@@ -1,13 +1,14 @@
 """Coscheduling."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from pilotage.framework import Arguments, Gang, Plugin, Pod, Reject
 from pilotage.model import BadInput, Kind
-from pilotage_plugins.gangs.dialect import Dialect, Inferred
+from pilotage.model.node import HOSTNAME
+from pilotage_plugins.gangs.dialect import Dialect
 from pilotage_plugins.gangs.explicit import Explicit
 from pilotage_plugins.gangs.job import GANG, MarkedJob
 from pilotage_plugins.gangs.jobset import JobSet
@@ -15,14 +16,15 @@ from pilotage_plugins.gangs.kai import Kai
 from pilotage_plugins.gangs.kubeflow import Kubeflow
 from pilotage_plugins.gangs.kueue import Kueue
 from pilotage_plugins.gangs.lws import LeaderWorkerSet
-from pilotage_plugins.gangs.marks import Marks, agreed, mark, setting, short
+from pilotage_plugins.gangs.marks import mark, short
 from pilotage_plugins.gangs.min_resources import shortage
 from pilotage_plugins.gangs.pod_group import Koordinator
 from pilotage_plugins.gangs.ray import Ray
+from pilotage_plugins.gangs.topology import with_topology
 from pilotage_plugins.gangs.volcano import ENQUEUEING, Enqueuer
 from pilotage_plugins.gangs.yunikorn import YuniKorn
 
-TOPOLOGY = "pilotage/gang-topology"
+LABEL_KEY = r"^([a-z0-9.-]{1,253}/)?[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 
 # The first that knows a pod has it. Operators go before Kueue and YuniKorn, whose marks on the
 # same pods do not tell in which steps they are made.
@@ -43,11 +45,25 @@ class Coscheduling(Plugin):
         infer_gangs: bool = Field(
             False, description="Find gangs from what operators put on pods and their owners."
         )
+        topology_levels: list[Annotated[str, Field(pattern=LABEL_KEY)]] = Field(
+            [],
+            max_length=16,
+            description="Node labels, widest first. A gang takes the fewest values of each.",
+        )
         enqueue_volcano_groups: bool = Field(
             False,
             description="Set Volcano's pending PodGroups to Inqueue, so that their operators "
             "create pods. Only for clusters in which Volcano's scheduler does not run.",
         )
+
+        @field_validator("topology_levels")
+        @classmethod
+        def _in_order(cls, levels: list[str]) -> list[str]:
+            if len(set(levels)) < len(levels):
+                raise ValueError("a level is listed twice")
+            if HOSTNAME in levels[:-1]:
+                raise ValueError(f"the widest level goes first, so {HOSTNAME} must be the last")
+            return levels
 
     args: Args
     kinds: Collection[Kind[Any]] = Explicit.kinds
@@ -75,10 +91,10 @@ class Coscheduling(Plugin):
             gang = Gang(
                 max(found.size, 1),
                 timeout_seconds=found.timeout_seconds or self.args.permit_waiting_time_seconds,
-                topology=_topology(members, found),
                 source=found.source,
                 roles=found.roles,
             )
+            gang = with_topology(gang, self.cluster, self.args.topology_levels, members, found)
         except BadInput as error:
             return Reject(str(error), unresolvable=True)
         if len(members) < gang.size:
@@ -97,12 +113,3 @@ class Coscheduling(Plugin):
                 if (name := dialect.name(pod)) is not None:
                     return dialect, name
         return self._explicit, ""
-
-
-def _topology(members: Collection[Pod], found: Inferred) -> str:
-    topologies = setting(members, _topologies) | _topologies(found.annotations)
-    return short(agreed(TOPOLOGY, topologies) or "")
-
-
-def _topologies(marks: Marks) -> set[str]:
-    return {marks[TOPOLOGY].strip()} if TOPOLOGY in marks else set()

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import Counter
+from itertools import groupby
 
 from pilotage.testing import node, pod
 from tests.support.objects import RACK, gang, manifest
@@ -187,6 +188,20 @@ def test_a_rack_gang_is_steered_among_sampled_nodes(plane, stack, mode):
     plane.create(*gang("job", 16, gpu=1, annotations=RACK))
     nodes = plane.wait_bound(16).values()
     assert list(Counter(int(name[1:]) // 8 for name in nodes).values()) == [16]
+    settled(server)
+
+
+def test_ranks_reach_their_racks_among_sampled_nodes(plane, stack, mode):
+    def labels(i):
+        return {"block": f"b{i // 32}", "rack": f"r{i // 4}"}
+
+    plane.create_many(node(f"n{i}", gpu=8 * (i % 64 < 6), labels=labels(i)) for i in range(320))
+    levels = {"Coscheduling": {"topologyLevels": ["block", "rack"]}}
+    server = stack(mode, args=levels, percentageOfNodesToScore=10)
+    plane.create(*gang("job", 30, gpu=8, annotations={"pilotage/gang-slices": "rack=2"}))
+    bound = plane.wait_bound(30)
+    racks = [int(bound[f"job-{i}"][1:]) // 4 for i in range(30)]
+    assert [len(list(run)) for _, run in groupby(racks)] == [4, 2] * 5
     settled(server)
 
 

@@ -2,21 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from pilotage.cluster import Mask, NodeInfo, Nodes
 from pilotage.engine.errors import PluginError
+from pilotage.engine.gangs.gangs import Draft
+from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.history import Objection
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.evaluator import Choice
+from pilotage.engine.placement.topology.survey import Level
 from pilotage.engine.preemption.search import Proposal, briefly
 from pilotage.engine.queue.reservations import QUEUE
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.framework import Evict, Reject
 from pilotage.model import Pod
 
-__all__ = ["QUEUE", "Choice", "WhatIf", "briefly"]
+__all__ = ["QUEUE", "Choice", "GangSurvey", "WhatIf", "briefly"]
+
+
+class GangSurvey(NamedTuple):
+    key: str
+    size: int
+    source: str
+    levels: list[Level]
 
 
 class WhatIf:
@@ -68,6 +79,25 @@ class WhatIf:
         if placement and not isinstance(placement, Reject) and (domain := placement.domain):
             return self._evaluator.inside(domain, cluster.at(np.arange(len(cluster.present))))
         return cluster.present
+
+    def gang(self, pod: Pod) -> GangSurvey | None:
+        """If the pod is in a gang whose size is known."""
+        gangs, group = self._parts.gangs, self._parts.groups.named_by(pod)
+        status = gangs.status_of(group, pod) if group else None
+        if not (group and isinstance(status, GangStatus)):
+            return None
+        gang, levels = status.gang, list[Level]()
+        if gang.levels or gang.topology:
+            plan = gangs.plan_for(group, pod)
+            found = None if plan else gangs.assess(group, status, pod)
+            planned = (
+                plan.placed if plan else found.layout.placed if isinstance(found, Draft) else []
+            )
+            # Without the waiting ones, the others would seem to be all that the gang spans.
+            placed = [*status.placed, *planned] if planned or not status.needed else []
+            with self._parts.cluster.trial():
+                levels = gangs.placer(gangs.request(status)).survey(placed)
+        return GangSurvey(group.key, gang.size, gang.source, levels)
 
     def objections(self, pod: Pod, choice: Choice) -> list[Objection]:
         """What audited plugins would have against the chosen node."""

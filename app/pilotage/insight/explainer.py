@@ -16,6 +16,7 @@ from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.what_if import QUEUE, Choice, briefly
 from pilotage.framework import SKIP, Fix, Reject
 from pilotage.insight.explanation import Explanation, ProvenFix
+from pilotage.insight.gangs import gang_notes
 from pilotage.insight.queues import place_notes, queue_notes
 from pilotage.insight.steps import Steps, finish
 from pilotage.model import BadInput, Json, Pod, decision
@@ -103,7 +104,9 @@ class Explainer:
             for queue in self._engine.status.queues() if place.unit.queue else ():
                 notes += queue_notes(queue, pod) if queue.name == place.unit.queue else ()
         with self._what_if.trial(pod):
+            explanation.gang = None if explanation.error else self._what_if.gang(pod)
             notes += [*explanation.notes, *self._elsewhere(pod)]
+            notes += gang_notes(explanation.gang) if explanation.gang else ()
             notes += map(_in_words, self._what_if.objections(pod, explanation.choice))
         explanation.notes = [clipped(note, LONGEST_DETAIL) for note in notes]
         return explanation
@@ -190,7 +193,7 @@ class Explainer:
                 f"it has resource claims ({', '.join(spec.resource_claims)}), which "
                 "kube-scheduler allocates and Pilotage does not judge"
             )
-        if spec.native_gang:
+        if spec.native_gang and not self._engine.status.gang_of(pod):
             yield "it is in one of Kubernetes' own pod groups, which are left to kube-scheduler"
         for hook in self._profiles.of(pod).hooks("notes"):
             if (notes := hook.quietly(pod)) is not SKIP:

@@ -9,9 +9,10 @@ import numpy as np
 from pilotage.cluster import Ints, NodeInfo
 from pilotage.engine.errors import PluginError
 from pilotage.engine.status import QueuePlace
-from pilotage.engine.what_if import Choice
+from pilotage.engine.what_if import Choice, GangSurvey
 from pilotage.framework import Rejection
 from pilotage.framework.registry import describe
+from pilotage.insight.gangs import gang_json
 from pilotage.insight.queues import place_json
 from pilotage.model import Json, Pod
 from pilotage.model.limits import LONGEST_DETAIL, clipped
@@ -49,6 +50,7 @@ class Explanation:
     notes: list[str] = field(default_factory=list)
     error: PluginError | None = None
     place: QueuePlace | None = None
+    gang: GangSurvey | None = None
     # What a bound pod's annotation says.
     decision: Json | None = None
 
@@ -97,4 +99,5 @@ class Explanation:
             "fixes": [fix._asdict() for fix in self.fixes],
             "closest": None if closest is None else verdicts.nodes[closest].name,
             "notes": self.notes,
+            **({"gang": gang_json(self.gang)} if self.gang else {}),
         } | ({"queue": place_json(self.place)} if self.place else {})

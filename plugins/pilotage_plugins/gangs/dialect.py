@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from pilotage.framework import Plugin, Pod, Role
 from pilotage.model import Kind, Object
+from pilotage_plugins.gangs.levels import Near
 
 # From `Dialect.name`: the pod is of this dialect, and starts by itself.
 ALONE = ""
@@ -22,6 +23,9 @@ class Inferred:
     roles: tuple[Role, ...] = ()
     timeout_seconds: float = 0
     min_resources: Mapping[str, int] = field(default_factory=dict)
+    # What a PodGroup asks of topology: for the whole gang, and for some members, by UID.
+    near: tuple[Near, ...] = ()
+    subgroups: tuple[tuple[Near, Collection[str]], ...] = ()
 
     @property
     def annotations(self) -> Mapping[str, str]:

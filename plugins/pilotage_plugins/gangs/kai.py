@@ -8,6 +8,7 @@ from pilotage.framework import Pod
 from pilotage.model import Fields
 from pilotage.model.errors import quoted
 from pilotage_plugins.gangs.dialect import Dialect, Inferred, listed, roles_of
+from pilotage_plugins.gangs.levels import Near
 from pilotage_plugins.gangs.marks import short
 from pilotage_plugins.gangs.resources import count, custom_kind, require
 
@@ -23,6 +24,7 @@ class KaiGroup(NamedTuple):
     min_member: int
     min_children: int
     children: tuple["KaiGroup", ...]
+    near: tuple[Near, ...]
 
 
 def _parse(fields: Fields) -> KaiGroup:
@@ -39,7 +41,8 @@ def _parse(fields: Fields) -> KaiGroup:
         if depth > MAX_DEPTH:
             raise spec.error("subGroups", f"may be nested {MAX_DEPTH} deep at most")
         below = tuple(tree(each, each.text("name"), depth + 1) for each in by_parent.pop(name, ()))
-        return KaiGroup(name, count(own, "minMember"), count(own, "minSubGroup", len(below)), below)
+        least = count(own, "minMember"), count(own, "minSubGroup", len(below))
+        return KaiGroup(name, *least, below, _constraint(own.child("topologyConstraint")))
 
     root = tree(spec, "", 0)
     for parent, (first, *_) in by_parent.items():
@@ -47,11 +50,16 @@ def _parse(fields: Fields) -> KaiGroup:
     return root
 
 
+def _constraint(fields: Fields) -> tuple[Near, ...]:
+    required, preferred = map(fields.text, ("requiredTopologyLevel", "preferredTopologyLevel"))
+    return tuple(each for each in (Near(required), Near(preferred, required=False)) if each.level)
+
+
 KAI_GROUP = custom_kind(
     "scheduling.run.ai/v2alpha2",
     "PodGroup",
     _parse,
-    *("spec.minMember", "spec.minSubGroup", "spec.subGroups"),
+    *("spec.minMember", "spec.minSubGroup", "spec.subGroups", "spec.topologyConstraint"),
 )
 
 
@@ -71,7 +79,25 @@ class Kai(Dialect):
             f"{source}, with {listed(least)}" if least else f"minMember of {source}",
             group,
             roles=roles_of(least, members, _subgroup),
+            near=root.near,
+            subgroups=tuple(_constrained(root, members)),
         )
+
+
+def _constrained(root: KaiGroup, members: Collection[Pod]) -> list[tuple[Near, set[str]]]:
+    """Each subgroup's constraints, with the members of all the leaves below it."""
+    by_leaf: dict[str, set[str]] = {}
+    for each in members if root.children else ():
+        by_leaf.setdefault(_subgroup(each), set()).add(each.uid)
+    found: list[tuple[Near, set[str]]] = []
+
+    def visit(group: KaiGroup) -> set[str]:
+        uids = by_leaf.get(group.name, set()).union(*map(visit, group.children))
+        found.extend((near, uids) for near in group.near if group is not root)
+        return uids
+
+    visit(root)
+    return found
 
 
 def _subgroup(pod: Pod) -> str:

@@ -67,12 +67,12 @@ def stated_size(members: Collection[Pod], *keys: str) -> int | None:
     """The size that the members give under any of these keys."""
 
     def sizes(marks: Marks) -> set[int]:
-        return {_size(key, marks[key]) for key in keys if key in marks}
+        return {whole_number(key, marks[key]) for key in keys if key in marks}
 
     return agreed("size", setting(members, sizes))
 
 
-def _size(key: str, text: str) -> int:
+def whole_number(key: str, text: str) -> int:
     if not re.fullmatch(r"\+?0{0,9}[1-9][0-9]{0,8}", text.strip()):
         raise BadInput(f"{key} must be a whole number above 0, not {text[:63]!r}")
     return int(text)

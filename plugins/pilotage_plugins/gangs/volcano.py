@@ -4,8 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from pilotage.framework import Api, ApiError, ClusterView, Permission, Plugin, Pod
-from pilotage.model import Fields
+from pilotage.model import Fields, Selector
+from pilotage.model.selectors import parse_selector
 from pilotage_plugins.gangs.dialect import Inferred, listed, roles_of
+from pilotage_plugins.gangs.levels import Near
 from pilotage_plugins.gangs.marks import mark
 from pilotage_plugins.gangs.min_resources import parse_min_resources
 from pilotage_plugins.gangs.resources import Resource, count, custom_kind, require
@@ -16,6 +18,14 @@ MAX_ENQUEUED_AT_ONCE = 20
 RETRY_SECONDS = 30.0
 
 
+class SubgroupPolicy(NamedTuple):
+    """The pods that it selects make one subgroup for each value of the `keys`."""
+
+    selector: Selector
+    keys: tuple[str, ...]
+    near: tuple[Near, ...]
+
+
 class VolcanoSpec(NamedTuple):
     """`tasks` is `minTaskMember`. A `pending` group has not been admitted."""
 
@@ -24,6 +34,8 @@ class VolcanoSpec(NamedTuple):
     tasks: Mapping[str, int]
     min_resources: Mapping[str, int]
     pending: bool
+    near: tuple[Near, ...]
+    policies: tuple[SubgroupPolicy, ...]
 
 
 def _parse(fields: Fields) -> VolcanoSpec:
@@ -35,7 +47,22 @@ def _parse(fields: Fields) -> VolcanoSpec:
         {str(name): count(tasks, name) for name in tasks.raw},
         parse_min_resources(spec),
         fields.child("status").text("phase", "Pending") == "Pending",
+        _network_topology(spec),
+        tuple(
+            SubgroupPolicy(
+                parse_selector(each, "labelSelector"), each.texts("matchLabelKeys"), near
+            )
+            for each in spec.children("subGroupPolicy")
+            if (near := _network_topology(each))
+        ),
     )
+
+
+def _network_topology(parent: Fields) -> tuple[Near, ...]:
+    fields = parent.child("networkTopology")
+    level = fields.text("highestTierName") or count(fields, "highestTierAllowed")
+    required = fields.choice("mode", ("hard", "soft"), "hard") == "hard"
+    return (Near(level, required),) if level else ()
 
 
 VOLCANO_GROUP = custom_kind(
@@ -43,6 +70,7 @@ VOLCANO_GROUP = custom_kind(
     "PodGroup",
     _parse,
     *("spec.minMember", "spec.scheduleTimeoutSeconds", "spec.minTaskMember", "spec.minResources"),
+    *("spec.networkTopology", "spec.subGroupPolicy"),
 )
 ENQUEUEING = tuple(
     Permission(VOLCANO_GROUP.group, each, ("patch",)) for each in ("podgroups", "podgroups/status")
@@ -64,7 +92,17 @@ def read_volcano_group(
         roles=roles,
         timeout_seconds=spec.timeout,
         min_resources=spec.min_resources,
+        near=spec.near,
+        subgroups=tuple(each for policy in spec.policies for each in _subgroups(policy, members)),
     )
+
+
+def _subgroups(policy: SubgroupPolicy, members: Collection[Pod]) -> list[tuple[Near, set[str]]]:
+    found: dict[tuple[str | None, ...], set[str]] = {}
+    for each in members:
+        if policy.selector.matches(each.labels):
+            found.setdefault(tuple(map(each.labels.get, policy.keys)), set()).add(each.uid)
+    return [(near, uids) for near in policy.near for uids in found.values()]
 
 
 class Enqueuer:

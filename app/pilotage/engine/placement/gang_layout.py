@@ -17,6 +17,7 @@ from pilotage.engine.placement.request import GangLayout, GangRequest, RoomMaker
 from pilotage.engine.placement.topology.bonds import keeps_subgroups
 from pilotage.engine.placement.topology.layout import CloseLayout
 from pilotage.engine.placement.topology.parts import in_rank_order
+from pilotage.engine.placement.topology.survey import Level, survey
 from pilotage.engine.placement.topology.tree import Tree
 from pilotage.engine.plan import Domain
 from pilotage.engine.runtime.hooks import check_size
@@ -121,6 +122,9 @@ class GangPlacer:
             if self._request.gang.levels:
                 return self._fill_close(domain, count, how)
             return self._fill_anywhere(domain, count, how)
+
+    def survey(self, placed: list[Pod]) -> list[Level]:
+        return survey(self._cluster, self._domains, self._request, placed)
 
     @property
     def exhausted(self) -> bool:
