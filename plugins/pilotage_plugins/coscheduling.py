@@ -81,7 +81,7 @@ class Coscheduling(Plugin):
             )
         except BadInput as error:
             return Reject(str(error), unresolvable=True)
-        if len(members) < gang.size:
+        if len(members) < found.size:
             return gang
         return shortage(self.cluster, found.min_resources, members) or gang
 

@@ -4,12 +4,14 @@ It is one test, so that all dialects share a control plane and a server.
 """
 
 from contextlib import ExitStack
+from datetime import UTC, datetime
 
 from pilotage.testing import node
 from tests.support import operators as made
 from tests.support.chart import account
 from tests.support.control_plane import ControlPlane, path_of
 from tests.support.controllers import start_controllers
+from tests.support.objects import manifest
 from tests.support.operators import DIALECTS, definition
 from tests.support.processes import wait_for
 from tests.support.serving import Server, pilotage, policy, start_scheduler
@@ -23,6 +25,12 @@ def define(plane, *objects):
     custom = {path_of(each, named=False): each for each in objects if "." in each["apiVersion"]}
     plane.create(*map(definition, custom.values()))
     wait_for(lambda: all(plane.http.get(path).is_success for path in custom), "the CRDs")
+
+
+def lease(holder):
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec = {"holderIdentity": holder, "renewTime": now, "leaseDurationSeconds": 3600}
+    return manifest("coordination.k8s.io/v1", "Lease", "pilotage", "pilotage", spec=spec)
 
 
 def set_gpus(plane, gpus):
@@ -39,7 +47,9 @@ def test_every_dialect(tmp_path):
         config = policy("decide", args=ARGS)
         roles = account(plane, config)
         forbid(plane, "xgboostjobs")
-        server = Server(tmp_path, "--kubeconfig", roles, config=config, wait=False)
+        plane.create(lease("here_1234"))
+        leading = "--lease", "pilotage/pilotage", "--scheduler-host", "here"
+        server = Server(tmp_path, "--kubeconfig", roles, *leading, config=config, wait=False)
         stack.callback(server.stop)
         stack.callback(start_scheduler(plane, server.scheduler_config(), kubeconfig=roles).stop)
         server.wait_ready()

@@ -211,7 +211,7 @@ DIALECTS = {
 }
 
 
-def definition(example, *, status=True):
+def definition(example):
     """A CRD for objects like this one, with no schema."""
     group, version = example["apiVersion"].split("/")
     plural = f"{example['kind'].lower()}s"
@@ -221,7 +221,7 @@ def definition(example, *, status=True):
         "group": group,
         "scope": "Namespaced",
         "names": {"kind": example["kind"], "plural": plural},
-        "versions": [served | ({"subresources": {"status": {}}} if status else {})],
+        "versions": [served | {"subresources": {"status": {}}}],
     }
     return manifest(
         "apiextensions.k8s.io/v1",

@@ -197,6 +197,23 @@ def test_each_step_starts_whole_without_waiting_for_the_next(kind, gpus):
     assert started(world, rest) == (len(rest) if gpus == 6 else 0)
 
 
+@pytest.mark.parametrize("dialect", ["jobset", "mpi", "pytorch", "lws"])
+def test_a_job_that_is_restarted_starts_whole_again(dialect):
+    world, pods = world_of(DIALECTS[dialect]("x", 4), 4)
+    assert started(world, pods) == 4
+    for each in pods:
+        world.delete(each)
+        each["metadata"]["ownerReferences"][0]["uid"] += "-again"
+    world.now += 30
+    assert world.schedule(made.worker("other")) == ["a"]
+    assert started(world, pods) == 0
+    world.now += 30
+    world.plugin("Coscheduling").changed()
+    assert started(world, pods) == 0
+    world.delete(made.worker("other"))
+    assert started(world, pods) == 4
+
+
 def test_a_launcher_that_waits_for_its_workers_is_left_out():
     objects = made.mpi("x", 4, launcherCreationPolicy="WaitForWorkersReady")
     assert started(*world_of(objects[:-1], 2)) == 0
@@ -208,6 +225,7 @@ def test_a_task_group_that_has_no_pods_is_not_waited_for_long():
     world, (lead, *rest) = world_of(made.yunikorn("x", 3), 3)
     assert started(world, [lead]) == 0
     world.now += 6
+    world.plugin("Coscheduling").changed()  # As a server does every five seconds.
     assert (started(world, [lead]), started(world, rest)) == (1, 2)
 
 
