@@ -92,7 +92,7 @@ class Coscheduling(Plugin):
         """With the name of the pod's gang, which is empty if it has none."""
         if name := self._explicit.name(pod):
             return self._explicit, name
-        if self._inferred and mark(pod, GANG) != "false":
+        if self._inferred and mark(pod, GANG).strip().lower() != "false":
             for dialect in self._inferred:
                 if (name := dialect.name(pod)) is not None:
                     return dialect, name

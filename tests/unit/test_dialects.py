@@ -244,6 +244,20 @@ def test_task_groups_of_different_jobs_stay_one_gang():
     assert started(world, pods) == 0
 
 
+def test_a_ray_job_s_submitter_starts_while_spare_workers_wait():
+    groups = [{"name": name, "minMember": 1} for name in ("headgroup", "gpu", "submittergroup")]
+    world, pods = world_of(made.ray("x", 4, {"replicas": 1}), 2)
+    submitter = made.worker("submit", resources={"nvidia.com/gpu": 0})
+    for each in (*pods, submitter):
+        labels = each["metadata"]["labels"]
+        labels["applicationId"] = "x"
+        each["metadata"]["annotations"] = {
+            f"{made.YUNIKORN}task-groups": json.dumps(groups),
+            f"{made.YUNIKORN}task-group-name": labels.get("ray.io/group", "submittergroup"),
+        }
+    assert (started(world, pods), started(world, [submitter])) == (2, 1)
+
+
 def test_a_group_that_kueue_admits_on_its_first_pod_is_no_gang():
     pods = made.kueue("x", 3, {"kueue.x-k8s.io/pod-group-fast-admission": "true"})
     assert started(*world_of(pods[:1], 3)) == 1
@@ -387,6 +401,12 @@ async def test_pods_are_filed_again_when_their_owner_comes_or_is_marked():
     for name in ("y-0", "y-1", "y-2"):
         rig.delete(name)
     assert not rig.parts.groups._by_object
+
+
+async def test_a_new_pod_is_not_judged_by_an_earlier_job_of_that_name():
+    rig, (job,), names = early(made.marked_job("x", 3), 2)
+    rig.add(job | {"metadata": {"name": "x", "uid": "old"}, "status": {"succeeded": 3}})
+    assert await rig.schedule(*names) == {}
 
 
 async def test_running_pods_that_were_listed_before_their_job_are_a_gang():

@@ -35,7 +35,10 @@ class YuniKorn(Dialect):
         groups = _parse(newest.annotations[GROUPS])
         if (own := _group(pod)) not in groups:
             raise BadInput(f"{GROUPS} has no group {quoted(own)}.{did_you_mean(own, groups)}")
-        starting = {*map(_group, members), *(_group(each) for each in pods if each.pending)}
+        # Other owners' pods are not among the `members` when the engine tells runs apart.
+        begun = {_group(each) for each in pods if each.node_name}
+        starting = {_group(each) for each in pods if each.pending} - begun
+        starting.update(map(_group, members))
         if self.now() < max(each.created for each in pods) + SETTLED_SECONDS:
             starting |= groups.keys() - set(map(_group, pods))
         starting -= {_group(each) for each in pods if _is_driver(each)} - {own}
