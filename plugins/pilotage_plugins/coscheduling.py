@@ -97,7 +97,7 @@ class Coscheduling(Plugin):
             gang = with_topology(gang, self.cluster, self.args.topology_levels, members, found)
         except BadInput as error:
             return Reject(str(error), unresolvable=True)
-        if len(members) < gang.size:
+        if len(members) < found.size:
             return gang
         return shortage(self.cluster, found.min_resources, members) or gang
 
@@ -108,7 +108,7 @@ class Coscheduling(Plugin):
         """With the name of the pod's gang, which is empty if it has none."""
         if name := self._explicit.name(pod):
             return self._explicit, name
-        if self._inferred and mark(pod, GANG) != "false":
+        if self._inferred and mark(pod, GANG).strip().lower() != "false":
             for dialect in self._inferred:
                 if (name := dialect.name(pod)) is not None:
                     return dialect, name

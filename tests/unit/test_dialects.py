@@ -197,6 +197,23 @@ def test_each_step_starts_whole_without_waiting_for_the_next(kind, gpus):
     assert started(world, rest) == (len(rest) if gpus == 6 else 0)
 
 
+@pytest.mark.parametrize("dialect", ["jobset", "mpi", "pytorch", "lws"])
+def test_a_job_that_is_restarted_starts_whole_again(dialect):
+    world, pods = world_of(DIALECTS[dialect]("x", 4), 4)
+    assert started(world, pods) == 4
+    for each in pods:
+        world.delete(each)
+        each["metadata"]["ownerReferences"][0]["uid"] += "-again"
+    world.now += 30
+    assert world.schedule(made.worker("other")) == ["a"]
+    assert started(world, pods) == 0
+    world.now += 30
+    world.plugin("Coscheduling").changed()
+    assert started(world, pods) == 0
+    world.delete(made.worker("other"))
+    assert started(world, pods) == 4
+
+
 def test_a_launcher_that_waits_for_its_workers_is_left_out():
     objects = made.mpi("x", 4, launcherCreationPolicy="WaitForWorkersReady")
     assert started(*world_of(objects[:-1], 2)) == 0
@@ -208,6 +225,7 @@ def test_a_task_group_that_has_no_pods_is_not_waited_for_long():
     world, (lead, *rest) = world_of(made.yunikorn("x", 3), 3)
     assert started(world, [lead]) == 0
     world.now += 6
+    world.plugin("Coscheduling").changed()  # As a server does every five seconds.
     assert (started(world, [lead]), started(world, rest)) == (1, 2)
 
 
@@ -224,6 +242,20 @@ def test_task_groups_of_different_jobs_stay_one_gang():
     world.add(*pods)
     world.now += 60
     assert started(world, pods) == 0
+
+
+def test_a_ray_job_s_submitter_starts_while_spare_workers_wait():
+    groups = [{"name": name, "minMember": 1} for name in ("headgroup", "gpu", "submittergroup")]
+    world, pods = world_of(made.ray("x", 4, {"replicas": 1}), 2)
+    submitter = made.worker("submit", resources={"nvidia.com/gpu": 0})
+    for each in (*pods, submitter):
+        labels = each["metadata"]["labels"]
+        labels["applicationId"] = "x"
+        each["metadata"]["annotations"] = {
+            f"{made.YUNIKORN}task-groups": json.dumps(groups),
+            f"{made.YUNIKORN}task-group-name": labels.get("ray.io/group", "submittergroup"),
+        }
+    assert (started(world, pods), started(world, [submitter])) == (2, 1)
 
 
 def test_a_group_that_kueue_admits_on_its_first_pod_is_no_gang():
@@ -369,6 +401,12 @@ async def test_pods_are_filed_again_when_their_owner_comes_or_is_marked():
     for name in ("y-0", "y-1", "y-2"):
         rig.delete(name)
     assert not rig.parts.groups._by_object
+
+
+async def test_a_new_pod_is_not_judged_by_an_earlier_job_of_that_name():
+    rig, (job,), names = early(made.marked_job("x", 3), 2)
+    rig.add(job | {"metadata": {"name": "x", "uid": "old"}, "status": {"succeeded": 3}})
+    assert await rig.schedule(*names) == {}
 
 
 async def test_running_pods_that_were_listed_before_their_job_are_a_gang():
