@@ -43,7 +43,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
 
 def _cluster() -> Iterator[Json]:
     """Eight GPUs a node, 16 nodes a rack, 16 racks a block. Four nodes in ten are in use."""
-    rng = random.Random(0)  # noqa: S311
+    rng = random.Random(0)
     for i in range(NODES):
         made = generate.node(i)
         made["status"]["allocatable"][GPU] = "8"

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from pilotage.framework import Arguments, Gang, Plugin, Pod, Reject
 from pilotage.model import BadInput, Kind
-from pilotage.model.node import HOSTNAME
+from pilotage.model import HOSTNAME
 from pilotage_plugins.gangs.dialect import Dialect
 from pilotage_plugins.gangs.explicit import Explicit
 from pilotage_plugins.gangs.job import GANG, MarkedJob

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pilotage.framework import Pod
 from pilotage.model import BadInput
 from pilotage_plugins.gangs.dialect import Dialect, Inferred
-from pilotage_plugins.gangs.marks import Marks, setting, short, stated_size
+from pilotage_plugins.gangs.marks import setting, short, stated_size
 from pilotage_plugins.gangs.pod_group import POD_GROUP, read_pod_group
 from pilotage_plugins.gangs.volcano import VOLCANO_GROUP, read_volcano_group
 from pilotage_plugins.shared.durations import DURATION_PART, seconds_in
@@ -59,7 +59,7 @@ class Explicit(Dialect):
         if size:
             roles = found.roles if size >= found.size else ()
             found = replace(found, size=size, source=_size_mark(members), roles=roles)
-        timeout = max(setting(members, _waiting_times), default=0)
+        timeout = max(setting(members, _seconds, f"{_KOORDINATOR}waiting-time"), default=0)
         return replace(found, timeout_seconds=timeout) if timeout else found
 
     def _pod_group(self, pod: Pod, members: Collection[Pod]) -> Inferred:
@@ -78,10 +78,9 @@ def _size_mark(members: Collection[Pod]) -> str:
     )
 
 
-def _waiting_times(marks: Marks) -> set[float]:
-    """A Go duration, such as 1m30s, in seconds."""
-    key = f"{_KOORDINATOR}waiting-time"
-    text = marks.get(key, "").strip()
+def _seconds(key: str, text: str) -> float:
+    """Of a Go duration, such as 1m30s."""
+    text = text.strip()
     if text != "0" and not re.fullmatch(f"(?:{DURATION_PART}){{0,8}}", text):
         raise BadInput(f"{key} must be a duration such as 90s, not {text[:63]!r}")
-    return {seconds_in(text)} - {0}
+    return seconds_in(text)

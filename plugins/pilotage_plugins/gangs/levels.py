@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pilotage.framework import ClusterView
 from pilotage.model import BadInput
-from pilotage.model.node import HOSTNAME
+from pilotage.model import HOSTNAME
 from pilotage_plugins.gangs.marks import short
 
 

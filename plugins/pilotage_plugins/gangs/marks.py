@@ -33,22 +33,25 @@ def _shortened(name: str) -> str:
     return f"{name[:40]}...{blake2b(name.encode(), digest_size=10).hexdigest()}"
 
 
-def setting(members: Collection[Pod], read: Callable[[Marks], set[V]]) -> set[V]:
-    """What the members say of one setting.
+def setting(members: Collection[Pod], read: Callable[[str, str], V], *keys: str) -> set[V]:
+    """What the members say of one setting, under any of its keys. `read` gets a key and its text.
 
     A rollout changes it, so where they differ, only the pending pods of the newest revision count.
     """
-    said = {
-        marks: read({**marks[0], **marks[1]})
-        for marks in {(each.labels, each.annotations) for each in members}
-    }
-    if len(values := set[V]().union(*said.values())) < 2:
-        return values
-    voters = [each for each in members if said[each.labels, each.annotations]]
+    said = [
+        (each, key, text)
+        for key in keys
+        for each in members
+        if (text := each.annotations.get(key, each.labels.get(key))) is not None
+    ]
+    values = {pair: read(*pair) for pair in sorted({each[1:] for each in said})}
+    if len(set(values.values())) < 2:
+        return set(values.values())
+    voters = [each for each, _, _ in said]
     pending = [each for each in voters if not each.node_name]
     newest = max(pending or voters, key=attrgetter("created", "key"))
-    voters = [each for each in pending if _revision(each) == _revision(newest)] or [newest]
-    return set[V]().union(*(said[each.labels, each.annotations] for each in voters))
+    counted = {each.uid for each in pending if _revision(each) == _revision(newest)} or {newest.uid}
+    return {values[key, text] for each, key, text in said if each.uid in counted}
 
 
 def _revision(pod: Pod) -> str:
@@ -65,11 +68,7 @@ def agreed(what: str, values: set[V]) -> V | None:
 
 def stated_size(members: Collection[Pod], *keys: str) -> int | None:
     """The size that the members give under any of these keys."""
-
-    def sizes(marks: Marks) -> set[int]:
-        return {whole_number(key, marks[key]) for key in keys if key in marks}
-
-    return agreed("size", setting(members, sizes))
+    return agreed("size", setting(members, whole_number, *keys))
 
 
 def whole_number(key: str, text: str) -> int:

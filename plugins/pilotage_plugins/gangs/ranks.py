@@ -1,8 +1,9 @@
 """The order of a gang's members, from the indexes that operators put on them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from pilotage.framework import Pod
@@ -43,39 +44,53 @@ class Rank(NamedTuple):
     stated: bool
 
 
-def ranks_of(members: Collection[Pod]) -> list[Rank]:
-    """In order: the leading role first, and each role by its replicas and their indexes."""
-    found = [
-        (_first(pod, _ROLE).lower(), _first(pod, _REPLICA), _index(pod), pod) for pod in members
-    ]
-    found.sort(
-        key=lambda each: (
-            each[0] not in _LEADING_ROLES,
-            each[0],
-            _numerically(each[1]),
-            each[2],
-            _numerically(each[3].name),
-        )
+class _Marks(NamedTuple):
+    """It sorts in the order of the ranks. The `number` is -1 if the pod has no index."""
+
+    follows: bool
+    role: str
+    replica: str
+    number: int
+    name: str
+
+
+def ranks_of(members: Collection[Pod], present: Collection[str]) -> list[Rank]:
+    """The leading role first, and each role by its replicas and their indexes.
+
+    `present` has the keys of the members' labels and annotations.
+    """
+    roles, replicas, pointers, indexes = (
+        [key for key in keys if key in present] for keys in (_ROLE, _REPLICA, _POINTERS, _INDEX)
     )
-    ranks: list[Rank] = []
-    for role, rows in ((role, list(rows)) for role, rows in groupby(found, lambda each: each[0])):
-        stated = min(index for _, _, index, _ in rows) >= 0
-        width = max(index for _, _, index, _ in rows) + 1
-        replicas = {name: i for i, name in enumerate(dict.fromkeys(each[1] for each in rows))}
-        for position, (_, replica, index, pod) in enumerate(rows):
-            number = int(replica) if _DIGITS.fullmatch(replica) else replicas[replica]
-            at = number * width + index if stated else position
-            ranks.append(Rank(pod, role, replica, at, stated))
-    return ranks
+
+    def marks_of(pod: Pod) -> _Marks:
+        role = _first(pod, roles).lower()
+        index = pod.labels.get(_first(pod, pointers)) or _first(pod, indexes)
+        number = int(index) if _DIGITS.fullmatch(index) else -1
+        replica, name = _numerically(_first(pod, replicas)), _numerically(pod.name)
+        return _Marks(role not in _LEADING_ROLES, role, replica, number, name)
+
+    found = sorted(((marks_of(each), each) for each in members), key=itemgetter(0))
+    by_role = groupby(found, lambda each: each[0].role)
+    return [rank for _, rows in by_role for rank in _within_role(list(rows))]
 
 
-def _first(pod: Pod, keys: tuple[str, ...]) -> str:
-    return next((value for key in keys if (value := mark(pod, key))), "")
+def _within_role(rows: list[tuple[_Marks, Pod]]) -> Iterator[Rank]:
+    numbers = [marks.number for marks, _ in rows]
+    stated, width = min(numbers) >= 0, max(numbers) + 1
+    seen: dict[str, int] = {}
+    for position, (marks, pod) in enumerate(rows):
+        replica = marks.replica
+        before = int(replica) if _DIGITS.fullmatch(replica) else seen.setdefault(replica, len(seen))
+        place = before * width + marks.number if stated else position
+        yield Rank(pod, marks.role, replica, place, stated)
 
 
-def _index(pod: Pod) -> int:
-    text = pod.labels.get(_first(pod, _POINTERS)) or _first(pod, _INDEX)
-    return int(text) if _DIGITS.fullmatch(text) else -1
+def _first(pod: Pod, keys: list[str]) -> str:
+    for key in keys:
+        if value := mark(pod, key):
+            return value
+    return ""
 
 
 def _numerically(name: str) -> str:

@@ -39,7 +39,7 @@ def with_topology(
     if len(members) < gang.size and not started:
         return gang
     cutter = _Cutter(Levels(cluster, configured), members, started)
-    ranks = ranks_of(members)
+    ranks = ranks_of(members, keys)
     close = [each for each in ranks if _needs_devices(each.pod)] or ranks
     cutter.cut(close, [*asked_of_the_gang(marks), *found.near])
     for near, uids in found.subgroups:
@@ -50,10 +50,8 @@ def with_topology(
 
 
 def _agreed(key: str, members: Collection[Pod], of_owner: Marks) -> str:
-    def read(marks: Marks) -> set[str]:
-        return {marks[key].strip()} if key in marks else set()
-
-    return agreed(key, setting(members, read) | read(of_owner)) or ""
+    said = setting(members, lambda _, text: text.strip(), key)
+    return agreed(key, said | ({of_owner[key].strip()} if key in of_owner else set())) or ""
 
 
 def _needs_devices(pod: Pod) -> bool:
