@@ -43,6 +43,8 @@ scheduler:
   # Let kube-scheduler's own port (10259) accept the cluster's client certificates, beside tokens.
   # This needs a RoleBinding in kube-system, so turn it off on GKE Autopilot.
   clientCertificates: true
+  # More flags for kube-scheduler, such as --feature-gates=GenericWorkload=true.
+  extraArgs: []
 
 # Serves the Lease at the API server's priority level for leader election.
 flowSchema:
@@ -68,9 +70,10 @@ queue:
   enabled: false
 
 # Sends the new pods of namespaces labelled `pilotage/scheduler=<schedulerName>` to this scheduler.
-# The API server must serve MutatingAdmissionPolicy, which 1.34 does not by default.
+# The API server must serve MutatingAdmissionPolicy, which it does by default from 1.36.
 routing:
   enabled: false
-  apiVersion: admissionregistration.k8s.io/v1beta1
+  # Default: v1 from Kubernetes 1.36, and v1beta1 before.
+  apiVersion: ""
   # Also give those pods the gate `pilotage/queue`.
   gate: false

@@ -26,17 +26,26 @@ class NodeResourcesBalancedAllocation(Plugin):
         return asked if any(asked.values()) else SKIP
 
     def score_nodes(self, _pod: Pod, nodes: Nodes, asked: dict[str, int]) -> Floats:
-        shares, offered = [], []
-        for resource, amount in asked.items():
-            allocatable = nodes.allocatable(resource)
-            used = np.minimum(nodes.requested(resource) + amount, allocatable)
-            shares.append(used / np.maximum(allocatable, 1))
-            offered.append(allocatable > 0)
-        if len(shares) == 2:
-            deviation = np.abs(shares[0] - shares[1]) / 2 * (offered[0] & offered[1])
-        else:
-            deviation = _deviation(np.array(shares), np.array(offered))
-        return np.floor((1 - deviation) * 100)
+        after = _balance(nodes, asked)
+        if self.cluster.version < (1, 36):
+            return after
+        # It is now the change that counts.
+        change: Floats = 50 + (50 + after - _balance(nodes, dict.fromkeys(asked, 0))) // 2
+        return change
+
+
+def _balance(nodes: Nodes, asked: dict[str, int]) -> Floats:
+    shares, offered = [], []
+    for resource, amount in asked.items():
+        allocatable = nodes.allocatable(resource)
+        used = np.minimum(nodes.requested(resource) + amount, allocatable)
+        shares.append(used / np.maximum(allocatable, 1))
+        offered.append(allocatable > 0)
+    if len(shares) == 2:
+        deviation = np.abs(shares[0] - shares[1]) / 2 * (offered[0] & offered[1])
+    else:
+        deviation = _deviation(np.array(shares), np.array(offered))
+    return np.floor((1 - deviation) * 100)
 
 
 def _deviation(shares: Floats, offered: Floats) -> Floats:

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from pilotage.framework import Arguments, Gang, Plugin, Pod, Reject
-from pilotage.model import BadInput, Kind
-from pilotage.model import HOSTNAME
+from pilotage.model import HOSTNAME, BadInput, Kind
 from pilotage_plugins.gangs.dialect import Dialect
 from pilotage_plugins.gangs.explicit import Explicit
 from pilotage_plugins.gangs.job import GANG, MarkedJob

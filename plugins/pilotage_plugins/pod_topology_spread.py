@@ -176,8 +176,9 @@ class PodTopologySpread(Plugin):
         return included & ~self.cluster.repelling(pod) if constraint.honor_taints else included
 
     def _count(self, pod: Pod, constraint: SpreadConstraint) -> Ints:
-        # An empty selector counts no pod here, although it matches the pod itself.
-        selector = constraint.selector if constraint.selector.requirements else NOTHING
+        # Before 1.38, an empty selector counts no pod here, although it matches the pod itself.
+        counts = constraint.selector.requirements or self.cluster.version >= (1, 38)
+        selector = constraint.selector if counts else NOTHING
         query = PodQuery(selector, frozenset([pod.namespace]), with_terminating=False)
         return self.cluster.count_pods(query)
 

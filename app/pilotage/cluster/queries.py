@@ -21,6 +21,7 @@ from pilotage.cluster.tally import Holdings, Shelves, Tally
 from pilotage.model import POD, Kind, Node, Object, Pod, Selector, Taint
 from pilotage.model.selectors import NodeTerm, NodeTerms
 from pilotage.model.taints import untolerated
+from pilotage.model.version import ASSUMED, VERSION, Version
 from pilotage.model.workloads import BUDGET, NAMESPACE, Budget
 
 T = TypeVar("T", bound=Object)
@@ -66,6 +67,12 @@ class ClusterView:
     def is_placed(self, pod: Pod) -> bool:
         """Whether the pod counts on a node: it is bound, has a claim, or is there in a trial."""
         return pod.uid in self._placements.placed
+
+    @property
+    def version(self) -> Version:
+        """That of Kubernetes, as (1, 34)."""
+        known = next(iter(self.objects(VERSION).values()), None)
+        return known.version if known else ASSUMED
 
     def all_nodes(self) -> Nodes:
         return Nodes(self._columns, np.flatnonzero(self._columns.present))

@@ -31,6 +31,7 @@ from pilotage.engine.witness import Guard, Witness
 from pilotage.framework import Api, Plugin
 from pilotage.framework.policy import Policy
 from pilotage.model import NODE, POD, Kind, Node, Pod
+from pilotage.model.version import VERSION
 from pilotage.model.workloads import BUDGET, PRIORITY_CLASS
 
 __all__ = ["Engine", "Filtered", "HangUp", "Offered", "Rejected", "Victims"]
@@ -93,7 +94,7 @@ class Engine:
     def kinds(self) -> list[Kind[Any]]:
         """What to watch."""
         declared = (kind for plugin in self.plugins for kind in plugin.kinds)
-        return list(dict.fromkeys((NODE, POD, BUDGET, PRIORITY_CLASS, *declared)))
+        return list(dict.fromkeys((NODE, POD, BUDGET, PRIORITY_CLASS, *declared, VERSION)))
 
     def filter(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Filtered:
         """`uncached` are nodes that came with the request, and that the watch has not shown."""
@@ -142,6 +143,8 @@ class Engine:
         if refusal := parts.queue.turn(member, pod):
             choice = Choice(Verdicts(nodes))
             choice.verdicts.reject_all(QUEUE, refusal)
+        elif parts.native_groups.takes(member):
+            choice = parts.native_groups.choose(pod, nodes, pick=decide)
         else:
             # A turn counts against shares and later units at once, so the node is chosen here.
             pick = decide or member.unit.queued or parts.profiles.of(pod).decides(pod)
@@ -150,7 +153,7 @@ class Engine:
         if self._witness:
             self._witness.filtered(pod, choice, refusal)
         parts.rankings.note_choice(member, pod, choice)
-        if choice.placed:
+        if choice.placed and not parts.native_groups.takes(member):
             parts.reserver.reserve(member, choice.placed)
         if choice.verdicts.feasible:
             member.rejected = None

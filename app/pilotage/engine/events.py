@@ -6,6 +6,7 @@ from pilotage.engine.gangs.membership import is_running
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.shapes import shape_of
 from pilotage.model import NODE, POD, Kind, Object, Pod
+from pilotage.model.version import VERSION
 from pilotage.model.workloads import JOB
 
 
@@ -17,6 +18,9 @@ def dispatch(parts: Parts, kind: Kind[Any], old: Any, new: Any) -> None:
         _not_pending(parts, old, new)
     else:
         parts.clock.eased()
+        if kind is VERSION:
+            for pipeline in parts.profiles.with_audited:
+                pipeline.forget_answers()
         if kind is NODE:
             parts.uncached.remove((new or old).name)
         if parts.profiles.reads_for(kind, "gang"):

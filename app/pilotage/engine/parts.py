@@ -14,6 +14,7 @@ from pilotage.engine.lead import Lead
 from pilotage.engine.ledger import Ledger
 from pilotage.engine.placement.auditor import Auditor
 from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.placement.native_groups import NativeGroups
 from pilotage.engine.placement.rankings import Rankings
 from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.planner import Planner
@@ -81,6 +82,8 @@ class Parts:
         self.groups = groups = PodGroups(profiles, clock)
         self.units = units = Units(cluster, clock, ledger, groups, profiles.queues)
         self.evaluator = evaluator = Evaluator(cluster, profiles, ledger, units, seed)
+        taken_over = policy.source.take_over
+        self.native_groups = NativeGroups(cluster, ledger, evaluator, taken_over)
         self.auditor = Auditor(cluster, profiles, evaluator)
         self.rankings = Rankings(policy, cluster, self.auditor)
         self.planner = planner = Planner(cluster, clock, ledger, units, evaluator, tasks)

@@ -96,6 +96,9 @@ class Rerun:
         if isinstance(found, Answer):
             found.refused[0].nodes = names_of(nodes)
             answers = Answers(pod, was, found)
+        elif member and parts.native_groups.takes(member):
+            choice = parts.native_groups.choose(pod, nodes, pick=bool(was.best))
+            answers = self._chosen(pod, was, choice, "")
         else:
             choice = self._evaluator.choose(
                 pod, nodes, found.domain, prefer=call.planned or found.node, pick=bool(was.best)

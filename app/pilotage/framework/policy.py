@@ -67,6 +67,7 @@ def id_on_disk(path: Path) -> str:
 def parse_policy(raw: Json, folder: Path = Path(), plugins: Iterable[type[Plugin]] = ()) -> Policy:
     source = validated(PolicyFile, raw)
     registry = Registry()
+    registry.of_the_scheduler.update(source.pass_on)
     for plugin in plugins:
         registry.add(plugin)
     code = []

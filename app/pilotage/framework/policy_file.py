@@ -44,6 +44,11 @@ class Plugins(Arguments):
     pre_bind: PluginSet = PluginSet()
     bind: PluginSet = PluginSet()
     post_bind: PluginSet = PluginSet()
+    # Of Kubernetes 1.36 and later. They are only passed on.
+    placement_generate: PluginSet = PluginSet()
+    placement_feasible: PluginSet = PluginSet()
+    placement_score: PluginSet = PluginSet()
+    pod_group_post_filter: PluginSet = PluginSet()
 
     def by_point(self) -> dict[str, PluginSet]:
         fields = type(self).model_fields.items()
@@ -102,6 +107,9 @@ class PolicyFile(SchedulerSettings):
     mode: Mode = Field("advise", description="Whether Pilotage advises, decides or only watches.")
     load: list[str] = Field([], description="Python files of plugins, relative to this file.")
     take_over: list[Name] = Field([], description="Plugins that kube-scheduler stops running.")
+    pass_on: list[Name] = Field(
+        [], description="Plugins that your kube-scheduler has, and that Pilotage does not know."
+    )
     extender_weight: int = Field(
         5,
         gt=0,

@@ -19,10 +19,20 @@ def warnings_about(policy: Policy) -> Iterator[str]:
         yield from near_misses(plugin)
     for profile in policy.profiles:
         for config in profile.source.plugin_config:
-            if config.name not in {*profile.plugins, *profile.audited, *DEFAULTS}:
+            if config.name not in {
+                *profile.plugins,
+                *profile.audited,
+                *profile.passed_on,
+                *DEFAULTS,
+            }:
                 yield f"{config.name} has arguments, but {profile.name} does not enable it."
             if config.name == upstream.PREEMPTION:
                 yield from _unknown_keys(config.args, upstream.PREEMPTION_KEYS, config.name)
+        if profile.passed_on:
+            yield (
+                f"{profile.name} passes {some_of(profile.passed_on)} on to kube-scheduler, which "
+                "must be new enough. Pilotage's plans and explanations do without them."
+            )
         for name, alone in profile.audited.items():
             yield from _not_audited(name, alone)
     for i, extender in enumerate(policy.source.extenders):

@@ -38,6 +38,7 @@ class Profile:
     """`points` lists the names of the plugins at each extension point, in order.
 
     A plugin with `audit: true` is in neither. `audited` has a profile of that plugin alone.
+    `passed_on` has the plugins of kube-scheduler that it names, and that Pilotage does not know.
     """
 
     name: str
@@ -46,11 +47,12 @@ class Profile:
     preempts: bool
     source: ProfileEntry = field(repr=False)
     audited: dict[str, "Profile"] = field(default_factory=dict)
+    passed_on: Collection[str] = ()
 
 
 def resolve_profile(entry: ProfileEntry, registry: Registry, path: str) -> Profile:
     whole = as_if_enforced(entry, registry, path)
-    audited = _audited_names(entry, f"{path}.plugins")
+    audited = _audited_names(entry, whole.passed_on, f"{path}.plugins")
     enforcing = _only(whole, {n: each for n, each in whole.plugins.items() if n not in audited})
     alone = {name: _only(whole, {name: _harmless(whole.plugins[name])}) for name in audited}
     return replace(enforcing, audited=alone)
@@ -59,7 +61,8 @@ def resolve_profile(entry: ProfileEntry, registry: Registry, path: str) -> Profi
 def as_if_enforced(entry: ProfileEntry, registry: Registry, path: str) -> Profile:
     """The profile as it would be without any `audit: true`."""
     sets = entry.plugins.by_point()
-    known = {*registry.names, *upstream.LEFT_TO_SCHEDULER}
+    passed_on = _passed_on(entry, registry)
+    known = {*registry.names, *upstream.LEFT_TO_SCHEDULER, *passed_on}
     for point, plugin_set in sets.items():
         _check_set(plugin_set, point, known, registry, f"{path}.plugins.{point}")
     everywhere = _with_defaults(sets["multiPoint"])
@@ -92,7 +95,16 @@ def as_if_enforced(entry: ProfileEntry, registry: Registry, path: str) -> Profil
         for point, names in listed.items()
     }
     preempts = upstream.PREEMPTION in listed["postFilter"]
-    return Profile(entry.scheduler_name, plugins, points, preempts, entry)
+    return Profile(entry.scheduler_name, plugins, points, preempts, entry, passed_on=passed_on)
+
+
+def _passed_on(entry: ProfileEntry, registry: Registry) -> list[str]:
+    """Any name may stand at a point that Pilotage does not have. A user's plugin keeps its name."""
+    named = {config.name for config in entry.plugin_config} & registry.of_the_scheduler
+    for point, each in entry.plugins.by_point().items():
+        names = {one.name for one in (*each.enabled, *each.disabled)}
+        named |= names & registry.of_the_scheduler if point in (*POINTS, "multiPoint") else names
+    return sorted(named - {"*", *registry.names, *upstream.DEFAULT_PROFILE})
 
 
 def _only(profile: Profile, plugins: dict[str, Enabled]) -> Profile:
@@ -105,14 +117,14 @@ def _harmless(enabled: Enabled) -> Enabled:
     return replace(enabled, skip_on_error=True, timeout_seconds=timeout, audited=True)
 
 
-def _audited_names(entry: ProfileEntry, path: str) -> list[str]:
+def _audited_names(entry: ProfileEntry, passed_on: Collection[str], path: str) -> list[str]:
     """A word at one point must not switch off a limit that is enabled at another."""
     sets = entry.plugins.by_point()
     everywhere, names = _with_defaults(sets["multiPoint"]), list[str]()
     listed = [(point, i, e) for point, each in sets.items() for i, e in enumerate(each.enabled)]
     for point, i, each in (mention for mention in listed if mention[2].audit):
         name, where = each.name, f"{path}.{point}.enabled[{i}].audit"
-        if name in upstream.DEFAULT_PROFILE:
+        if name in (*upstream.DEFAULT_PROFILE, *passed_on):
             raise BadInput(
                 f"{where}: {name} is kube-scheduler's own plugin, which it cannot audit. "
                 "Preview a change to it with `pilotage audit` or `pilotage simulate --compare`."
@@ -157,7 +169,10 @@ def _check_set(
         _check_name(each.name, known, where)
         if any(other.name == each.name for other in plugin_set.enabled[:i]):
             raise BadInput(f"{where}: {each.name} is listed twice")
-        if point in ("filter", "score") and each.name not in upstream.DEFAULT_PROFILE:
+        ours = each.name in registry.names and each.name not in upstream.DEFAULT_PROFILE
+        if ours and point not in (*POINTS, "multiPoint"):
+            raise BadInput(f"{where}: {each.name} cannot run at {point}, which is kube-scheduler's")
+        if ours and point in ("filter", "score"):
             offered = points_of(registry.get(each.name))
             if point not in offered:
                 elsewhere = ", ".join([*offered, "multiPoint"])
@@ -167,7 +182,7 @@ def _check_set(
 def _check_name(name: str, known: Collection[str], path: str) -> None:
     if name not in known:
         advice = counterparts.PLUGINS.get(name)
-        hint = f" {advice}" if advice else did_you_mean(name, known)
+        hint = f" {advice}" if advice else did_you_mean(name, {*known, *upstream.LATER})
         raise BadInput(f"{path}: there is no plugin {name!r}.{hint}")
 
 
@@ -179,7 +194,7 @@ def _arguments(
         _check_name(config.name, known, f"{path}[{i}].name")
         if any(other.name == config.name for other in entry.plugin_config[:i]):
             raise BadInput(f"{path}[{i}].name: {config.name} is configured twice")
-        if config.name not in upstream.LEFT_TO_SCHEDULER:
+        if config.name in registry.names and config.name not in upstream.LEFT_TO_SCHEDULER:
             plugin = registry.get(config.name)
             parsed[config.name] = _parse_args(plugin, config.args, f"{path}[{i}].args")
     return parsed

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from pilotage.framework.plugin import Plugin
 from pilotage.framework.points import HOOKS, MAY_BE_ASYNC, hooks_of
+from pilotage.framework.upstream import LATER
 from pilotage.model import BadInput
 from pilotage.model.errors import did_you_mean
 
@@ -30,6 +31,8 @@ class Registry:
     """An installed plugin is imported only when it is asked for, so a broken one harms no other."""
 
     def __init__(self) -> None:
+        # The names that a policy may use for plugins which only kube-scheduler has.
+        self.of_the_scheduler = set(LATER)
         self._classes: dict[str, type[Plugin]] = {}
 
     @property

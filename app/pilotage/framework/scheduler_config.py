@@ -40,15 +40,13 @@ def _ignored_by(profile: Profile) -> list[str]:
 
 
 def _profile(profile: Profile, taken_over: list[str], counted: Collection[str]) -> Json:
-    source = profile.source
+    source, theirs = profile.source, {*upstream.DEFAULT_PROFILE, *profile.passed_on}
     plugins = {
-        point: _plugin_set(point, plugin_set, taken_over)
+        point: _plugin_set(point, plugin_set, theirs, taken_over)
         for point, plugin_set in source.plugins.by_point().items()
     }
     args = {
-        config.name: dict(config.args)
-        for config in source.plugin_config
-        if config.name in upstream.DEFAULT_PROFILE
+        config.name: dict(config.args) for config in source.plugin_config if config.name in theirs
     }
     if counted:
         fit = args.setdefault(upstream.RESOURCE_FIT, {})
@@ -62,15 +60,13 @@ def _profile(profile: Profile, taken_over: list[str], counted: Collection[str]) 
     return {key: value for key, value in written.items() if value is not None}
 
 
-def _plugin_set(point: str, plugin_set: PluginSet, taken_over: list[str]) -> Json:
+def _plugin_set(point: str, plugin_set: PluginSet, theirs: set[str], taken_over: list[str]) -> Json:
     enabled = {
         each.name: each.model_dump(include={"name", "weight"}, exclude_none=True)
         for each in plugin_set.enabled
-        if each.name in upstream.DEFAULT_PROFILE and each.name not in taken_over
+        if each.name in theirs and each.name not in taken_over
     }
-    disabled = [
-        each.name for each in plugin_set.disabled if each.name in (*upstream.DEFAULT_PROFILE, "*")
-    ]
+    disabled = [each.name for each in plugin_set.disabled if each.name in (*theirs, "*")]
     for needed_at, name in upstream.INDISPENSABLE.items():
         if point in (needed_at, "multiPoint") and {name, "*"} & {*disabled}:
             enabled.setdefault(name, {"name": name})

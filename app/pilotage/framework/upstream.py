@@ -36,6 +36,11 @@ POD_AFFINITY = "InterPodAffinity"
 ADDED_AFFINITY_UNMET = "node(s) didn't match scheduler-enforced node affinity"
 # A policy may name these, and Pilotage passes them on without running them.
 LEFT_TO_SCHEDULER = frozenset({"DynamicResources", PREEMPTION, "DefaultBinder"})
+# Plugins of later releases, which are passed on with a note. So are a policy's `passOn`.
+LATER = frozenset(
+    {"NodeDeclaredFeatures", "GangScheduling", "DeferredPodScheduling"}
+    | {"TopologyPlacementGenerator", "PodGroupPodsCount"}
+)
 # kube-scheduler does not start without one plugin at each of these points.
 INDISPENSABLE = {"queueSort": "PrioritySort", "bind": "DefaultBinder"}
 # These do more in kube-scheduler than to judge nodes.

@@ -9,12 +9,11 @@ import tempfile
 import time
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import orjson
 
 from pilotage.framework import ApiError
-from pilotage.kube.kubeconfig import Connection, Exec, Pem
+from pilotage.kube.kubeconfig import Connection, Exec, read_pem
 from pilotage.model import BadInput, Fields
 
 EXEC_SECONDS = 60.0
@@ -32,7 +31,7 @@ class Credentials:
         self._running = asyncio.Lock()
         try:
             authority = connection.authority
-            self._authority = _read(authority).decode() if authority else None
+            self._authority = read_pem(authority).decode("ascii", "ignore") if authority else None
             self.tls = self._context()
             self._load_configured_certificate()
             if connection.token_file:
@@ -69,6 +68,8 @@ class Credentials:
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         # Python 3.13 demands extensions that many clusters' own authorities lack.
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        # As for kubectl, the authority need not be a root.
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if name := self._connection.server_name:
             # Set here, because a tunnel through a proxy asks for the server by its host.
             wrap = partial(tls.wrap_bio, server_hostname=name)
@@ -78,7 +79,7 @@ class Credentials:
     def _load_configured_certificate(self) -> None:
         certificate, key = self._connection.certificate, self._connection.key
         if certificate:
-            self._use_certificate(_read(certificate) + b"\n" + _read(key or b""))
+            self._use_certificate(read_pem(certificate) + b"\n" + read_pem(key or b""))
 
     def _use_certificate(self, pem: bytes) -> None:
         if pem != self._certificate:
@@ -131,7 +132,3 @@ async def _output(plugin: Exec) -> bytes:
     if process.returncode:
         raise ApiError(401, f"{name} failed with exit status {process.returncode}")
     return output
-
-
-def _read(pem: Pem) -> bytes:
-    return pem.read_bytes() if isinstance(pem, Path) else pem

@@ -10,6 +10,7 @@ import binascii
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from pilotage.files.objects import read_document
 from pilotage.model import BadInput, Fields, Json
@@ -19,6 +20,13 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 # PEM text, or the file that holds it.
 Pem = bytes | Path
+_TOLD_OF_A_CLUSTER = (
+    "server",
+    "tls-server-name",
+    "insecure-skip-tls-verify",
+    "proxy-url",
+    "disable-compression",
+)
 
 
 class NoCluster(BadInput):
@@ -129,8 +137,10 @@ def from_kubeconfigs(paths: list[Path], context_name: str | None) -> Connection:
 def _connection(context: Fields, cluster: _Entry, user: _Entry) -> Connection:
     server, who = cluster.fields.required("server"), user.fields
     headers = [("Impersonate-Group", group) for group in who.texts("as-groups")]
-    if who.text("as"):
-        headers.append(("Impersonate-User", who.text("as")))
+    for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
+        headers += [(header, who.text(key))] if who.text(key) else []
+    for key in (extra := who.child("as-user-extra")).raw:
+        headers += ((f"Impersonate-Extra-{quote(str(key), safe='')}", v) for v in extra.texts(key))
     provided = who.child("auth-provider").child("config")
     return Connection(
         server=server if "://" in server else f"https://{server}",
@@ -143,12 +153,12 @@ def _connection(context: Fields, cluster: _Entry, user: _Entry) -> Connection:
         token_file=user.path("tokenFile"),
         certificate=user.pem("client-certificate"),
         key=user.pem("client-key"),
-        exec=_exec(user, cluster.fields) if "exec" in who else None,
+        exec=_exec(user, cluster) if "exec" in who else None,
         headers=tuple(headers),
     )
 
 
-def _exec(user: _Entry, cluster: Fields) -> Exec:
+def _exec(user: _Entry, cluster: _Entry) -> Exec:
     fields = user.fields.child("exec")
     command = fields.required("command")
     return Exec(
@@ -159,5 +169,23 @@ def _exec(user: _Entry, cluster: Fields) -> Exec:
         env={each.required("name"): each.text("value") for each in fields.children("env")},
         api_version=fields.text("apiVersion", "client.authentication.k8s.io/v1"),
         install_hint=fields.text("installHint"),
-        cluster_info=cluster.raw if fields.flag("provideClusterInfo") else None,
+        cluster_info=_cluster_info(cluster) if fields.flag("provideClusterInfo") else None,
     )
+
+
+def _cluster_info(cluster: _Entry) -> Json:
+    """As kubectl tells a credential plugin."""
+    info = {key: cluster.fields.raw[key] for key in _TOLD_OF_A_CLUSTER if key in cluster.fields}
+    if authority := cluster.pem("certificate-authority"):
+        try:
+            info["certificate-authority-data"] = base64.b64encode(read_pem(authority)).decode()
+        except OSError as error:
+            raise cluster.fields.error("certificate-authority", str(error)) from None
+    for each in cluster.fields.children("extensions"):
+        if each.text("name") == "client.authentication.k8s.io/exec":
+            info["config"] = each.raw.get("extension")
+    return info
+
+
+def read_pem(pem: Pem) -> bytes:
+    return pem.read_bytes() if isinstance(pem, Path) else pem

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pilotage.kube.client import Client, path_of, selectors_of
 from pilotage.model import Json, Kind
+from pilotage.model.version import VERSION, version_object
 
 PAGE_SIZE = 500
 PAGE_SECONDS = 60.0
@@ -19,6 +20,9 @@ class Page(NamedTuple):
 
 async def pages(client: Client, kind: Kind[Any]) -> AsyncIterator[Page]:
     """A consistent list. The next page is on its way while the caller works on this one."""
+    if kind is VERSION:  # It cannot be watched, and so has no resourceVersion.
+        yield Page([version_object(await client.call("GET", "/version"))], "", 0)
+        return
 
     def fetch(token: str) -> asyncio.Task[Json]:
         params = {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
@@ -38,3 +42,11 @@ async def pages(client: Client, kind: Kind[Any]) -> AsyncIterator[Page]:
     finally:
         if coming and not coming.cancel() and not coming.cancelled():
             coming.exception()
+
+
+async def is_from_the_future(client: Client, kind: Kind[Any], version: str) -> bool:
+    """Whether the API server has yet to reach a resourceVersion, as after etcd was restored."""
+    params = {"limit": "1", **selectors_of(kind)}
+    page = await client.call("GET", path_of(kind), params, seconds=PAGE_SECONDS)
+    current = str((page.get("metadata") or {}).get("resourceVersion"))
+    return current.isdecimal() and version.isdecimal() and int(current) < int(version)

@@ -10,6 +10,7 @@ from pilotage.kube.client import Client
 from pilotage.kube.lease import Lease
 from pilotage.model import Kind
 from pilotage.model.pod_spec import QUEUE_GATE
+from pilotage.model.version import VERSION
 
 READING = ("get", "list", "watch")
 
@@ -44,7 +45,7 @@ def needed(engine: Engine, lease: Lease | None) -> dict[Right, Need]:
         Right("create", "", "pods/binding"): Need("binding"),
         Right("patch", "", "pods/status"): Need("waking and steering pods"),
     }
-    for kind in engine.kinds:
+    for kind in (each for each in engine.kinds if each is not VERSION):  # Anyone may read that.
         users = dict.fromkeys(each.name for each in engine.plugins if kind in each.kinds)
         for verb in ("list", "watch"):
             need = Need(", ".join(users) or "the cache", kind.optional)
@@ -70,7 +71,7 @@ async def missing(client: Client, needs: dict[Right, Need]) -> dict[Right, Need]
 
 async def undefined(client: Client, kinds: Iterable[Kind[Any]]) -> list[Kind[Any]]:
     """The optional kinds whose CRDs are not installed. Discovery needs no rights."""
-    optional = [kind for kind in kinds if kind.optional]
+    optional = [kind for kind in kinds if kind.optional and kind is not VERSION]
     answers = await asyncio.gather(*(_is_served(client, kind) for kind in optional))
     return [kind for kind, served in zip(optional, answers, strict=True) if not served]
 

@@ -12,7 +12,7 @@ import structlog
 from pilotage.cluster import Cluster
 from pilotage.framework import ApiError
 from pilotage.kube.client import Client, Throttled, path_of, selectors_of
-from pilotage.kube.listing import Page, pages
+from pilotage.kube.listing import Page, is_from_the_future, pages
 from pilotage.model import BadInput, Json, Kind
 
 FIRST_PAUSE_SECONDS = 0.2
@@ -103,13 +103,17 @@ class Watcher:
         self.listed.set()
 
     async def _step(self) -> None:
+        # A watch from the future is accepted, and stays empty. A restore breaks the connection.
+        broken = self.error and self._version
+        if broken and await is_from_the_future(self._client, self.kind, self._version):
+            self._version = ""
         if self._version:
             # After a failure, a short watch shows soonest that all is well again.
             await self._watch(1 if self.error else self._watch_seconds)
             self.error, self._cluster.objects(self.kind).forbidden = "", False
             return
         await self.relist()
-        if not self._version:  # Its definition is not installed, but may be later.
+        if not self._version:  # It cannot be watched: its definition may be installed later.
             self.error = ""
             await asyncio.sleep(ABSENT_SECONDS)
 

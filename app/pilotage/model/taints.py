@@ -1,5 +1,6 @@
 """Taints, and the tolerations that answer them."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -31,8 +32,22 @@ class Toleration(NamedTuple):
         return (
             self.effect in ("", taint.effect)
             and self.key in ("", taint.key)
-            and (self.operator == "Exists" or (self.operator, self.value) == ("Equal", taint.value))
+            and self._accepts(taint.value)
         )
+
+    def _accepts(self, value: str) -> bool:
+        if self.operator in ("Equal", "Exists"):
+            return self.operator == "Exists" or self.value == value
+        theirs, own = _decimal(value), _decimal(self.value)
+        if theirs is None or own is None:
+            return False
+        return theirs > own if self.operator == "Gt" else theirs < own
+
+
+def _decimal(text: str) -> int | None:
+    """An int64 in its canonical form: no plus sign, and no leading zero."""
+    canonical = re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text)
+    return int(text) if canonical and -(2**63) <= int(text) < 2**63 else None
 
 
 @lru_cache(maxsize=2048)
@@ -55,7 +70,7 @@ def parse_taint(fields: Fields) -> Taint:
 def parse_toleration(fields: Fields) -> Toleration:
     return Toleration(
         fields.text("key"),
-        # Later releases add Gt and Lt behind a feature gate. Here they tolerate nothing.
+        # The API server takes Gt and Lt only from 1.35, behind a feature gate.
         fields.choice("operator", ("Equal", "Exists", "Gt", "Lt"), "Equal"),
         fields.text("value"),
         fields.choice("effect", _EFFECTS, ""),

@@ -11,6 +11,7 @@ from pilotage.model import POD, BadInput, Fields, Json, Kind
 from pilotage.model.errors import quoted
 from pilotage.model.scope import Scope
 from pilotage.model.storage import CSI_DRIVER, STORAGE_CAPACITY, STORAGE_CLASS, VOLUME, VOLUME_CLAIM
+from pilotage.model.version import VERSION
 from pilotage.model.workloads import REPLICA_SET
 from pilotage.offline.admission import ADMISSION_KINDS
 from pilotage.offline.memory import MemoryApi
@@ -29,7 +30,7 @@ def standard_kinds() -> tuple[Kind[Any], ...]:
 
 def record_of(kinds: Iterable[Kind[Any]]) -> Json:
     """A snapshot's last item. It tells a kind that has no objects from one that was not saved."""
-    listed = list(kinds)
+    listed = [kind for kind in kinds if kind is not VERSION]
     narrowed = [
         {"resource": _resource(kind), **kind.scope._asdict(), "labels": dict(kind.scope.labels)}
         for kind in listed
@@ -72,6 +73,8 @@ class Contents:
 
     def holds(self, kind: Kind[Any]) -> bool:
         """Whether the file has all objects of the kind. Without a record, this is a guess."""
+        if kind is VERSION:
+            return True
         scopes = self._narrowed.get(resource := _resource(kind))
         if scopes and resource not in (self.recorded or ()):
             return any(each.covers(kind.scope) for each in scopes)

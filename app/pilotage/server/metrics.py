@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from pilotage.engine.shadow import ShadowEngine
+from pilotage.model.version import VERSION
 from pilotage.server.log_writer import log_writer
 from pilotage.server.service import Service
 
@@ -96,7 +97,7 @@ class _Records(Collector):
             "cache_staleness_seconds", "Since the cache was last confirmed.", service.staleness
         )
         objects: Counter[str] = Counter()
-        for kind in self._engine.kinds:
+        for kind in (each for each in self._engine.kinds if each is not VERSION):
             objects[kind.name] += len(cluster.objects(kind))
         yield gauge("cache_objects", "Objects in the cache.", objects, "kind")
         yield gauge("cache_indexes", "Indexes that are built now.", cluster.index_count())

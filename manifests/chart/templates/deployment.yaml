@@ -117,6 +117,9 @@ spec:
         command:
         - kube-scheduler
         - --config=/etc/scheduler/config.yaml
+        {{- range .Values.scheduler.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
         {{- if eq (toString .Values.scheduler.clientCertificates) "false" }}
         args:
         - --authentication-skip-lookup

@@ -1,7 +1,9 @@
 {{- if .Values.routing.enabled -}}
+{{- $stable := semverCompare ">=1.36-0" (include "pilotage.clusterVersion" .Capabilities.KubeVersion.Version) -}}
+{{- $apiVersion := .Values.routing.apiVersion | default (printf "admissionregistration.k8s.io/%s" (ternary "v1" "v1beta1" $stable)) -}}
 {{- $names := list "default-scheduler" -}}
 {{- range (include "pilotage.policy" . | fromYaml).profiles }}{{ $names = append $names .schedulerName }}{{ end -}}
-apiVersion: {{ .Values.routing.apiVersion }}
+apiVersion: {{ $apiVersion }}
 kind: MutatingAdmissionPolicy
 metadata:
   name: {{ include "pilotage.globalName" . }}
@@ -40,7 +42,7 @@ spec:
         [JSONPatch{op: "add", path: "/spec/schedulingGates", value: [{"name": "pilotage/queue"}]}]
   {{- end }}
 ---
-apiVersion: {{ .Values.routing.apiVersion }}
+apiVersion: {{ $apiVersion }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
   name: {{ include "pilotage.globalName" . }}

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pilotage.framework import ClusterView
-from pilotage.model import BadInput
-from pilotage.model import HOSTNAME
+from pilotage.model import HOSTNAME, BadInput
 from pilotage_plugins.gangs.marks import short
 
 

@@ -38,7 +38,9 @@ class Prometheus:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self._source.ca_file)
+        tls = ssl.create_default_context(cafile=self._source.ca_file)
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The authority need not be a root.
+        return tls
 
     async def _ask(
         self, queries: Mapping[Resource, str], labels: tuple[str, ...]

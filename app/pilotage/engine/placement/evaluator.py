@@ -135,7 +135,7 @@ class Evaluator:
                 planned = self._cluster.nodes.get(prefer)
                 rows = nodes.rows[verdicts.fits]
                 if planned.row in rows if planned and planned.row in nodes.rows else len(rows):
-                    return self._pick(pod, verdicts, prefer) if pick else Choice(verdicts)
+                    return self.pick(pod, verdicts, prefer) if pick else Choice(verdicts)
         pipeline = self._profiles.of(pod)
         with self.view(pod):
             verdicts = self.filter(pod, nodes, domain, exhaustive=exhaustive)
@@ -150,7 +150,7 @@ class Evaluator:
                 if not (pick and verdicts.feasible):
                     return Choice(verdicts)
                 scores = pipeline.score(pod, nodes.where(verdicts.fits))
-            return self._pick(pod, verdicts, prefer, scores)
+            return self.pick(pod, verdicts, prefer, scores)
 
     def choose_among(self, pod: Pod, feasible: Nodes) -> NodeInfo:
         """The first of the best. Call it inside a `view`."""
@@ -169,9 +169,10 @@ class Evaluator:
                 self._lift_uncertain(pod)
             return self._profiles.of(pod).score(pod, nodes)
 
-    def _pick(
+    def pick(
         self, pod: Pod, verdicts: Verdicts, prefer: str, scores: Scores | None = None
     ) -> Choice:
+        """The best of the nodes that fit, or the one to `prefer`. Call it inside a `view`."""
         pipeline, nodes = self._profiles.of(pod), verdicts.nodes
         scores = scores or pipeline.score(pod, nodes.where(verdicts.fits))
         preferred = self._cluster.nodes.get(prefer)

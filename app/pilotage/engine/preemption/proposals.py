@@ -78,7 +78,11 @@ class Proposals:
         for node in proposed.where(~self._evaluator.filter(pod, proposed).unresolvable):
             uids, violations = candidates[node.name]
             given = list(filter(None, map(node.by_uid.get, dict.fromkeys(uids))))
-            offers.append(Option(search.cost.plain(given, violations), node.name, given))
+            # From 1.37, a pod group that goes whole is listed under one node. A reply can name only
+            # that node's pods, and would break the group.
+            everywhere = filter(None, map(self._cluster.placed.get, uids))
+            if all(each.node_name == node.name for each in everywhere):
+                offers.append(Option(search.cost.plain(given, violations), node.name, given))
         for number, offer in enumerate(sorted(offers)):
             search_again = number < CANDIDATES_SEARCHED_AGAIN
             if search.spent > 1 or (best and best.cost <= offer.cost and not search_again):
@@ -101,6 +105,10 @@ class Proposals:
         if not (in_doubt or (search_again and has_others)):
             return
         ours = search.on_node(pod, node)
+        if ours and any(
+            each.spec.native_gang for each in ours.victims if each not in offer.victims
+        ):
+            return  # Only kube-scheduler knows what else would have to go with it.
         if ours and not (theirs and _uids(theirs) == _uids(ours)):
             # Between priority and budgets, it has chosen as its own rules say.
             as_low = theirs and ours.cost.top_priority <= theirs.cost.top_priority

@@ -27,6 +27,11 @@ class PreemptVerb:
         self, member: Member, pod: Pod, candidates: Candidates, *, admitted: bool
     ) -> dict[str, Victims]:
         """It declines for a unit that the queue has not `admitted`."""
+        # From 1.38, a node with no victims is one where only Pilotage objects. Evicting for that
+        # is left to a plugin, which is opt-in and keeps to the budgets.
+        offered, candidates = candidates, {n: each for n, each in candidates.items() if each.uids}
+        if offered and not candidates:
+            return {}
         scope, answer, unit = self._preemption.scope(pod) if admitted else None, {}, member.unit
         if isinstance(scope, GangStatus):
             answer = self._for_member(member)

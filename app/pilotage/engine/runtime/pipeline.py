@@ -42,7 +42,7 @@ class Pipeline:
         self.profile, self._cluster = profile, cluster
         self._cached_filters = ShapeCache(cluster, lambda: self._cached(self._filters))
         self._cached_scorers = ShapeCache(cluster, lambda: self._cached(self._scorers))
-        self._tell_engine, host = host.changed, replace(host, changed=self._changed)
+        self._tell_engine, host = host.changed, replace(host, changed=self.forget_answers)
         self.plugins = {name: _create(each, host) for name, each in profile.plugins.items()}
         self.counted = host.counted
         self.counted.update(name for plugin in self.plugins.values() for name in plugin.resources)
@@ -136,6 +136,12 @@ class Pipeline:
             return True
         return any((answer := hook(pod)) is not SKIP and answer for hook in self.hooks("decides"))
 
+    def forget_answers(self) -> None:
+        """A plugin has new outside data."""
+        self._cached_filters.clear()
+        self._cached_scorers.clear()
+        self._tell_engine()
+
     def _hooks(self, hook: str) -> list[Hook]:
         """Each plugin's method of this name, where it is enabled, in order."""
         names = self.profile.points[_POINT_OF[hook]] if hook in _POINT_OF else self.plugins
@@ -171,12 +177,6 @@ class Pipeline:
             cached = CachedFilter if _POINT_OF[run.name] == "filter" else CachedScore
             run = cached(run, cluster, freshness)
         return _Step(step.plugin, prepare, run, step.weight)
-
-    def _changed(self) -> None:
-        """A plugin has new outside data."""
-        self._cached_filters.clear()
-        self._cached_scorers.clear()
-        self._tell_engine()
 
     def _feed_indexes(self, cluster: Cluster) -> None:
         hooks = {1: self.hooks("add_pod"), -1: self.hooks("remove_pod")}
