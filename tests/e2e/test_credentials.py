@@ -4,20 +4,24 @@ import base64
 import json
 import os
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from pilotage.cli.source import run
 from pilotage.framework import ApiError
 from pilotage.kube.client import Client
-from pilotage.kube.kubeconfig import find_connection, from_service_account
+from pilotage.kube.kubeconfig import Connection, find_connection, from_service_account
 from pilotage.model import BadInput
+from tests.support import binaries
 from tests.support.certificates import Authority
 from tests.support.control_plane import TOKEN
+from tests.support.http_stub import HttpStub
 from tests.support.objects import manifest
-from tests.support.processes import wait_for
+from tests.support.processes import isolated_env, wait_for
 from tests.support.tunnel import tunnel
 
 ROBOT = "system:serviceaccount:default:robot"
@@ -121,6 +125,56 @@ def test_a_server_that_another_authority_signed_is_not_trusted(plane, tmp_path):
     (path := tmp_path / "config").write_text(text)
     with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):
         names(find_connection(path, None))
+
+
+def test_an_authority_may_be_an_intermediate_and_have_a_comment(tmp_path):
+    authority = Authority(tmp_path, "intermediate", parent=Authority(tmp_path))
+    bundle = "# Főtanúsítvány\n".encode() + authority.certificate.read_bytes()
+
+    async def ask(url):
+        client = Client(Connection(url, authority=bundle))
+        try:
+            return await client.call("GET", "/version")
+        finally:
+            await client.close()
+
+    with HttpStub(lambda _: (200, {"minor": "34"}), authority.issue("server")) as stub:
+        assert run(ask(stub.url)) == {"minor": "34"}
+
+
+def test_a_credential_plugin_is_told_of_the_cluster_as_by_kubectl(plane, tmp_path):
+    script = (
+        "import json, os, sys\n"
+        "info = json.loads(os.environ['KUBERNETES_EXEC_INFO'])\n"
+        "print(json.dumps(info['spec']['cluster']), file=open(sys.argv[1], 'a'))\n"
+        f"print(json.dumps(info | {{'status': {{'token': '{TOKEN}'}}}}))\n"
+    )
+    plugin = {"command": sys.executable, "args": ["-c", script, str(tmp_path / "told")]}
+    plugin |= {"apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never"}
+    path = plane.write_kubeconfig("user", {"exec": plugin | {"provideClusterInfo": True}})
+    config = yaml.safe_load(path.read_text())
+    extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "us"}}
+    config["clusters"][0]["cluster"]["extensions"] = [extension]
+    path.write_text(json.dumps(config))
+    kubectl = binaries.kubernetes("kubectl"), f"--kubeconfig={path}", "get", "--raw=/version"
+    subprocess.run(kubectl, check=True, capture_output=True, env=isolated_env(tmp_path))
+    assert names(find_connection(path, None)) == ["admin"]
+    theirs, ours = map(json.loads, (tmp_path / "told").read_text().splitlines())
+    assert ours == theirs
+
+
+def test_impersonation_carries_the_uid_and_the_extras(connect):
+    user = {"token": TOKEN, "as": "dana", "as-uid": "7", "as-user-extra": {"a.io/b": ["x", "y"]}}
+
+    async def ask():
+        client, path = Client(connect(user)), "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        try:
+            return (await client.call("POST", path, body={}))["status"]["userInfo"]
+        finally:
+            await client.close()
+
+    found = run(ask())
+    assert (found["uid"], found["extra"]) == ("7", {"a.io/b": ["x", "y"]})
 
 
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])

@@ -150,6 +150,19 @@ def test_pods_may_be_patched_only_where_the_queue_is_used(values, granted):
     assert (rule in one(render(values), "ClusterRole")["rules"]) == granted
 
 
+@pytest.mark.parametrize(
+    ("version", "served"), [("1.35.4", "v1beta1"), ("1.36.0-gke.1", "v1"), ("v1.40", "v1")]
+)
+def test_routing_uses_the_api_version_that_the_cluster_serves(version, served):
+    values = {"routing": {"enabled": True}, "scheduler": {"extraArgs": ["--v=4"]}}
+    objects = render(values, version=version)
+    assert one(objects, "MutatingAdmissionPolicy")["apiVersion"].endswith(f"/{served}")
+    assert (
+        "--v=4"
+        in one(objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["command"]
+    )
+
+
 def test_the_chart_s_pod_binds_gangs_and_preempts_with_its_own_roles(plane, replica):
     plane.create(priority_class("high", 1000), node("a", cpu=2), node("b", cpu=2))
     server = replica(install(plane))

@@ -31,6 +31,8 @@ def test_a_snapshot_explains_every_pod_as_the_live_cluster_does(plane, tmp_path)
     )
     differential.remove_controllers(plane)
     assert len(first) == 40
+    assert "kind: KubernetesVersion" in (saved := (tmp_path / "a.yaml").read_text())
+    assert "version: v1.34" in saved
     assert others == [first, first]
 
 

@@ -1,5 +1,6 @@
 """The watcher against the real API server, with a proxy in front of it for the faults."""
 
+import re
 import signal
 from hashlib import sha256
 from itertools import pairwise
@@ -54,6 +55,25 @@ def test_a_list_comes_in_pages_and_starts_over_when_a_page_has_expired(plane, pr
     assert watching().metric("cache_objects", kind="Node") == 510
     pages = asked(proxy, "/api/v1/nodes", watch=False)
     assert ["continue" in seen.params for seen in pages] == [False, True, False, True]
+
+
+def test_the_cache_is_listed_again_after_etcd_was_restored(plane, proxy, watching):
+    """The proxy plays the time before the restore, with a later revision and another node."""
+    plane.create(node("restored"))
+
+    def before(content):
+        if b'"NodeList"' not in content:
+            return content
+        content = re.sub(rb'"resourceVersion":"\d+"', b'"resourceVersion":"999999999"', content)
+        return content.replace(b"restored", b"lost")
+
+    proxy.rewrite = before
+    server = watching()
+    assert fitting(server, "lost", "restored") == ["lost"]
+    wait_for(lambda: asked(proxy, "/api/v1/nodes", watch=True), "the watch")
+    proxy.rewrite = lambda content: content
+    proxy.cut_watches()
+    wait_for(lambda: fitting(server, "lost", "restored") == ["restored"], "a new list")
 
 
 def test_bookmarks_keep_a_quiet_watch_up_to_date(plane, proxy, watching):

@@ -11,12 +11,12 @@ from cryptography.x509.oid import NameOID
 
 
 class Authority:
-    def __init__(self, folder, name="ca"):
+    def __init__(self, folder, name="ca", parent=None):
         self.folder = Path(folder)
         self._key, self._name = ec.generate_private_key(ec.SECP256R1()), _name(name)
-        builder = self._builder(self._name, self._key)
+        builder = (parent or self)._builder(self._name, self._key)
         builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=None), True)
-        self.certificate, _ = self._write(name, builder, self._key)
+        self.certificate, _ = (parent or self)._write(name, builder, self._key)
 
     def issue(self, name, organization=None):
         """The files of a certificate and its key, good for a client or a server on loopback."""
