@@ -4,7 +4,7 @@ import numpy as np
 
 from pilotage.framework import SKIP, Floats, NodeInfo, Nodes, Plugin, Pod, Skip
 from pilotage_plugins.gpu.fleet import Fleet
-from pilotage_plugins.gpu.needs import Need, need_of
+from pilotage_plugins.gpu.needs import Need, need_with_claims
 from pilotage_plugins.gpu.packer import Packer
 
 # The best nodes get 100 and the rest at most this. Losses differ by little and add up over many
@@ -32,8 +32,7 @@ class GPUPacking(Plugin):
         self._fleet.sync()
         if not np.count_nonzero(nodes.pick(self._fleet.codes)):
             return SKIP
-        need = need_of(pod)
-        return need if isinstance(need, Need) else None
+        return need_with_claims(pod)
 
     def score_nodes(self, pod: Pod, nodes: Nodes, need: Need | None) -> Floats:
         costs = self._packer.costs(pod, need, nodes)

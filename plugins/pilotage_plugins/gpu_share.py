@@ -26,7 +26,7 @@ from pilotage.framework import (
 from pilotage_plugins.gpu import hami
 from pilotage_plugins.gpu.fleet import MAX_NEEDS, DeviceState, Fleet
 from pilotage_plugins.gpu.lock import NodeLocks
-from pilotage_plugins.gpu.needs import MAX_MIB, RESOURCES, Need, need_of, unsupported
+from pilotage_plugins.gpu.needs import GPU, MAX_MIB, RESOURCES, Need, need_of, unsupported
 from pilotage_plugins.gpu.search import choices, obstacle
 from pilotage_plugins.gpu.smaller import smaller_requests
 
@@ -70,6 +70,11 @@ class GPUShare(Plugin):
         return SKIP if need is None else unsupported(pod.annotations) or need
 
     def filter_nodes(self, _pod: Pod, nodes: Nodes, need: Need) -> Iterator[Rejection]:
+        if self.cluster.devices.count_as(GPU) and not self.cluster.devices.serves(GPU):
+            by_claim = (nodes.without_devices(GPU)[0] == 0) & (nodes.allocatable(GPU) > 0)
+            yield Rejection(
+                by_claim, "node(s) had GPUs only for resource claims", unresolvable=True
+            )
         table, codes = self._table(need), nodes.pick(self._fleet.codes)
         verdicts = table.take(codes)
         if verdicts.item(verdicts.argmin()) == _UNKNOWN:

@@ -56,7 +56,9 @@ class NodeResourcesFit(Plugin):
         if np.count_nonzero(full := nodes.free("pods") < 1):
             yield Rejection(full, "Too many pods", detail=_pod_limit)
         for resource, amount in checked:
-            if np.count_nonzero(short := nodes.free(resource) < amount):
+            if self.cluster.devices.count_as(resource):
+                yield from self._beside_devices(resource, amount, nodes)
+            elif np.count_nonzero(short := nodes.free(resource) < amount):
                 text, detail = f"Insufficient {resource}", partial(_shortfall, resource, amount)
                 too_small = nodes.allocatable(resource) < amount
                 yield Rejection(too_small, text, detail=detail, unresolvable=True)
@@ -74,13 +76,22 @@ class NodeResourcesFit(Plugin):
                 if other != resource:
                     rest_fits &= free[other] >= amount
             most = format_amount(resource, int(free[resource].max(initial=0, where=rest_fits)))
-            if 0 < (amount := parse_amount(resource, most)) < pod.requests[resource]:
+            if 0 < (amount := parse_amount(resource, most)) < dict(checked)[resource]:
                 smaller = pod.with_spec(demand=pod.spec.demand.asking({resource: amount}))
                 yield Fix(f"ask for at most {most} of {resource}", pod=smaller)
 
+    def _beside_devices(self, resource: str, amount: int, nodes: Nodes) -> Iterator[Rejection]:
+        """Only a device plugin's count is judged here. Where there is none, a class may serve."""
+        allocatable, requested = nodes.without_devices(resource)
+        judged = allocatable > 0 if self.cluster.devices.serves(resource) else True
+        short, too_small = (allocatable - requested < amount) & judged, allocatable < amount
+        text, detail = f"Insufficient {resource}", partial(_shortfall, resource, amount)
+        yield Rejection(short & too_small, text, detail=detail, unresolvable=True)
+        yield Rejection(short & ~too_small, text, detail=detail)
+
     def _checked(self, pod: Pod) -> list[tuple[str, int]]:
         """The requests that count, in the order that kube-scheduler reports them."""
-        requests = pod.requests
+        requests = pod.spec.demand.of_containers
         checked = [(name, requests[name]) for name in ALWAYS_SCORED if requests.get(name)]
         if len(checked) < len(requests):
             others = sorted(name for name in requests if name not in ALWAYS_SCORED)
@@ -110,7 +121,9 @@ def _shortfall(resource: str, amount: int, node: NodeInfo) -> str:
     def shown(value: int) -> str:
         return format_amount(resource, value)
 
-    if not (allocatable := node.allocatable.get(resource, 0)):
+    if not (allocatable := node.node.allocatable.get(resource, 0)):
+        if node.allocatable.get(resource):
+            return f"needs {shown(amount)}, and the node's can be had only by a resource claim"
         return f"needs {shown(amount)}, and the node has none"
     if allocatable < amount:
         return f"needs {shown(amount)}, and the node has only {shown(allocatable)} in all"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, NamedTuple
 
+import numpy as np
 from pydantic import AfterValidator, Field, field_validator
 
 from pilotage.framework import (
@@ -18,6 +19,7 @@ from pilotage.framework import (
     Skip,
 )
 from pilotage.model import Selector, format_amount, parse_amount
+from pilotage.model.devices import GPU
 from pilotage_plugins.shared.settings import Cap, Quantity, named_once, resource_names
 
 # Far above any real pod, and low enough for sums to stay within 64 bits.
@@ -38,6 +40,10 @@ class Limit(NamedTuple):
     pool: Selector
     resource: str
     most: int
+
+    @property
+    def exceeded(self) -> str:
+        return f"node(s) would exceed quota {self.quota} for {self.resource}"
 
     def asked_by(self, pod: Pod) -> int:
         return 1 if self.resource == "pods" else pod.requests.get(self.resource, 0)
@@ -78,10 +84,12 @@ class PoolQuota(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes, limits: list[Limit]) -> Iterator[Rejection]:
         for limit in limits:
             held, asked = self._held(limit), limit.asked_by(pod)
-            if held + asked > limit.most:
+            if limit.resource == GPU and pod.spec.claimed:
+                yield from self._with_claims(pod, nodes, limit, held)
+            elif held + asked > limit.most:
                 yield Rejection(
                     nodes.pick(self.cluster.pool(limit.pool)),
-                    f"node(s) would exceed quota {limit.quota} for {limit.resource}",
+                    limit.exceeded,
                     detail=partial(_detail, limit, held, asked),
                     unresolvable=asked > limit.most,
                 )
@@ -112,8 +120,21 @@ class PoolQuota(Plugin):
                     details=tuple(map(self._standing, reached)),
                 )
 
+    def _with_claims(self, pod: Pod, nodes: Nodes, limit: Limit, held: int) -> Iterator[Rejection]:
+        """How many GPUs resource claims come to may depend on the node."""
+        gpus, pool = (
+            self.cluster.devices.gpus(pod, nodes),
+            nodes.pick(self.cluster.pool(limit.pool)),
+        )
+        over = pool & (gpus > max(limit.most - held, 0))
+        for asked in np.unique(gpus[over]).tolist():
+            detail, hopeless = partial(_detail, limit, held, asked), asked > limit.most
+            mask = over & (gpus == asked)
+            yield Rejection(mask, limit.exceeded, detail=detail, unresolvable=hopeless)
+
     def _touching(self, pod: Pod) -> list[Limit]:
-        return [each for each in self._by_namespace.get(pod.namespace, ()) if each.asked_by(pod)]
+        limits, claims = self._by_namespace.get(pod.namespace, ()), pod.spec.claimed
+        return [each for each in limits if each.asked_by(pod) or (claims and each.resource == GPU)]
 
     def _holdings(self, pod: Pod) -> Iterator[tuple[tuple[str, str], int]]:
         for limit in self._by_namespace.get(pod.namespace, ()):

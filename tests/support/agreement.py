@@ -11,7 +11,9 @@ FEASIBLE = "feasible"
 def scheduler_reasons(message, node_count):
     summary = message.partition("nodes are available: ")[2].partition(". preemption:")[0]
     # DynamicResources adds a sentence of its own when it has nothing to deallocate.
-    summary = re.sub(r"\. (no new claims.*|not found,?)$", "", summary).removesuffix(".")
+    summary = re.sub(
+        r"\. (no new claims.*|still not schedulable.*|not found,?)$", "", summary
+    ).removesuffix(".")
     if not re.match(r"\d+ ", summary):
         return Counter({summary: node_count})  # The pod was rejected before any node was looked at.
     parts = (part.split(" ", 1) for part in re.split(r", (?=\d+ )", summary))

@@ -22,6 +22,7 @@ CLUSTER_SCOPED = {
     *("VolumeAttachment", "PriorityClass", "RuntimeClass", "CustomResourceDefinition"),
     *("ClusterRole", "ClusterRoleBinding", "APIService", "FlowSchema"),
     *("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
+    *("DeviceClass", "ResourceSlice"),
 }
 # Finalizers and defaults that no controller is there to act on.
 _NO_ADMISSION = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"

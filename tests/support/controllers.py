@@ -17,7 +17,7 @@ CONTROLLERS = (
 )
 
 
-def start_controllers(plane, controllers=CONTROLLERS):
+def start_controllers(plane, controllers=CONTROLLERS, *flags):
     """The process, once it has started its controllers. The caller stops it."""
     command = [
         binaries.kubernetes("kube-controller-manager"),
@@ -25,6 +25,7 @@ def start_controllers(plane, controllers=CONTROLLERS):
         *("--secure-port=0", "--leader-elect=false", "--pvclaimbinder-sync-period=1s"),
         *("--kube-api-qps=1000", "--kube-api-burst=1000"),
         f"--flex-volume-plugin-dir={plane.folder / 'flex'}",
+        *flags,
     ]
     process = Process(command, plane.folder / "controller-manager.log")
 

@@ -77,7 +77,7 @@ def build(plane, seed, probes):
     return asked, random_cluster.make_profile(dice) if seed % 2 else {}
 
 
-def ask_scheduler(plane, probes, profile):
+def ask_scheduler(plane, probes, profile, *flags, scores=True):
     recorder = Recorder()
     url = f"http://127.0.0.1:{recorder.server_port}"
     extender = {
@@ -93,7 +93,7 @@ def ask_scheduler(plane, probes, profile):
         "podInitialBackoffSeconds": 600,
         "podMaxBackoffSeconds": 600,
     }
-    scheduler = start_scheduler(plane, config, "--vmodule=schedule_one=10")
+    scheduler = start_scheduler(plane, config, "--vmodule=schedule_one=10", *flags)
     try:
         stored = plane.create_many(probes)
         messages = wait_for(
@@ -109,7 +109,7 @@ def ask_scheduler(plane, probes, profile):
                 "message": messages[name],
                 "scores": None,
             }
-        for probe in probes:
+        for probe in probes if scores else ():
             name = probe["metadata"]["name"]
             # The scheduler would go on to bind a twin's waiting claims, and so change the cluster.
             has_claims = any(

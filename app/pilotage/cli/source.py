@@ -23,6 +23,7 @@ from pilotage.kube.kubeconfig import find_connection
 from pilotage.kube.listing import Page
 from pilotage.kube.watcher import Watcher
 from pilotage.model import NODE, POD, BadInput, Kind
+from pilotage.model.resource_claims import DEVICE_KINDS
 from pilotage.offline.admission import ADMISSION_KINDS
 from pilotage.offline.contents import Contents
 from pilotage.offline.loader import DEMO, DEMO_POLICY, OnRead, load_snapshot
@@ -131,6 +132,8 @@ class Source:
             log.warning(
                 f"{name_of(path)} has no nodes. `pilotage snapshot` saves all that is needed"
             )
+        for kind in DEVICE_KINDS if self.contents.recorded else ():
+            cluster.objects(kind).readable = self.contents.holds(kind)
         if not self.demo and (lacking := self.contents.lacking(kinds, cluster)):
             names = ", ".join(f"{kind.name} ({kind.title})" for kind in lacking)
             note = (

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -21,11 +21,17 @@ Observer = Callable[[Kind[Any], Any, Any], None]
 
 
 class Cluster(ClusterView):
-    """`pods` is what the API server has shown. `placed`, by UID, adds claims and trials."""
+    """`pods` is what the API server has shown. `placed`, by UID, adds claims and trials.
+
+    A pod also changes when its resource claims do. `observers` are told of that too, and
+    `recorders`, who come first, only of the changes that were put in.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.observers: list[Observer] = []
+        self.recorders: list[Observer] = []
+        self.kept_by_victims = self._devices.kept_by_victims
         self.placed: Mapping[str, Pod] = self._placements.placed
         self.place = self._placements.place
         self.lift = self._placements.lift
@@ -38,8 +44,13 @@ class Cluster(ClusterView):
         """Grows whenever a node is added or removed, and so whenever a name's row may change."""
         return self._placements.membership_version
 
+    def resolved(self, found: T) -> T:
+        """An object as it would be stored: a pod has the GPUs of its resource claims added."""
+        return cast(T, self._devices.resolved(found)) if isinstance(found, Pod) else found
+
     def put(self, kind: Kind[T], new: T) -> None:
         old = self.objects(kind).get(new.key)
+        new = self.resolved(new) if kind is POD else new
         if old is not None and old.uid != new.uid:
             self._change(kind, new.key, old, None)
             old = None
@@ -115,6 +126,7 @@ class Cluster(ClusterView):
         for name in list(self._placements.absent):
             self._placements.forget_if_empty(name)
         self._returns.expire()
+        self._devices.sweep()
         for cache in self._caches():
             cache.sweep()
         self._columns.allocatable.sweep()
@@ -124,11 +136,20 @@ class Cluster(ClusterView):
         return sum(len(cache.entries) for cache in self._caches())
 
     def _change(self, kind: Kind[T], key: str, old: T | None, new: T | None) -> None:
+        for recorder in self.recorders:
+            recorder(kind, old, new)
+        self._apply(kind, key, old, new)
+
+    def _apply(self, kind: Kind[T], key: str, old: T | None, new: T | None) -> None:
         self.objects(kind).set(key, new)
         if kind is POD or kind is NODE:  # Not those of a narrowed kind, which are second copies.
             self._follow(kind, key, old, new)
+        concerned = self._devices.follow(kind, old, new)
         for observer in self.observers:
             observer(kind, old, new)
+        for pod in filter(None, map(self.pods.get, concerned)) if concerned else ():
+            if (resolved := self.resolved(pod)) is not pod:
+                self._apply(POD, pod.key, pod, resolved)
 
     def _follow(self, kind: Kind[Any], key: str, old: object, new: object) -> None:
         if isinstance(new, Pod) and new.node_name and not new.finished:

@@ -1,17 +1,21 @@
 """The rows that nodes occupy, and the columns of their resources."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from pilotage.cluster.arrays import Ints, Mask
 from pilotage.cluster.node_info import NodeInfo
 from pilotage.model import Node, Pod
+from pilotage.model.devices import GPU
+from pilotage.model.frozen import EMPTY, FrozenMap
 from pilotage.model.quantity import MAX_AMOUNT
 
 # The names under which the padded requests, which only scoring reads, are kept.
 PADDED = {"cpu": "cpu (padded)", "memory": "memory (padded)"}
+# After a resource's name: the part of its column that comes from devices, or from resource claims.
+DEVICES = " (devices)"
 
 
 class ResourceTable(dict[str, Ints]):
@@ -69,6 +73,7 @@ class Columns:
         # Of the Node objects alone, and of the nodes with their pods.
         self.node_generations = Generations()
         self.generations = Generations()
+        self.offered_by_devices: Callable[[Node], Mapping[str, int]] = lambda _: EMPTY
         self._vacant: list[int] = []
 
     def add_row(self, node: Node) -> NodeInfo:
@@ -81,10 +86,17 @@ class Columns:
 
     def set_node(self, info: NodeInfo, node: Node | None) -> None:
         """With `None`, the row stays taken but offers nothing."""
-        self._offer(info.row, info.allocatable, node.allocatable if node else {})
+        offered = node.allocatable if node else EMPTY
+        if devices := self.offered_by_devices(node) if node else EMPTY:
+            offered = FrozenMap(offered | {r: offered.get(r, 0) + n for r, n in devices.items()})
+        self._offer(info.row, info.allocatable, offered)
+        if devices or info.allocatable is not info.node.allocatable:
+            before = [name for name in self.allocatable if name.endswith(DEVICES)]
+            self._offer(info.row, before, {name + DEVICES: n for name, n in devices.items()})
         self.present[info.row] = info.present = node is not None
         if node:
             info.describe(node)
+            info.allocatable = offered
             self.known[info.row] = info.known = True
 
     def remove_row(self, info: NodeInfo) -> None:
@@ -101,13 +113,15 @@ class Columns:
                 column(resource)[row] = total if total < MAX_AMOUNT else MAX_AMOUNT
                 if not total:
                     del requested[resource]
+        if demand.claimed_gpus:
+            column(GPU + DEVICES)[row] += sign * min(demand.claimed_gpus, 2**40)
         column("pods")[row] = requested["pods"] = len(info.by_uid)
         for resource, name in PADDED.items():
             # The cap keeps the sum exact and reversible, far above any real node.
             amount = demand.padded_held.get(resource, 0)
             column(name)[row] += sign * (amount if amount < 2**50 else 2**50)
 
-    def _offer(self, row: int, old: Mapping[str, int], new: Mapping[str, int]) -> None:
+    def _offer(self, row: int, old: Iterable[str], new: Mapping[str, int]) -> None:
         for resource in old:
             self.allocatable.writable(resource)[row] = 0
         for resource, amount in new.items():

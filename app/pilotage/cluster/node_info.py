@@ -10,7 +10,8 @@ class NodeInfo:
     """The pods include those that have a claim on the node, and none that have finished.
 
     `requested` adds up what they hold, and counts them under `pods`. `row` is the node's place
-    in every column. `generation` changes whenever the node or its pods do.
+    in every column. `generation` changes whenever the node or its pods do. `allocatable`
+    includes what the node offers through its devices (DRA), which `node.allocatable` does not.
 
     A node whose Node object is missing is not `present`, and is as it was last seen. If it never
     was, it is not `known`, and has only a name. `counted` is the node as limits see it.

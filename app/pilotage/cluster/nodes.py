@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pilotage.cluster.arrays import Ints, Mask
-from pilotage.cluster.columns import PADDED, Columns
+from pilotage.cluster.columns import DEVICES, PADDED, Columns
 from pilotage.cluster.node_info import NodeInfo
 
 S = TypeVar("S", bound=np.generic)
@@ -52,6 +52,12 @@ class Nodes:
         """With `padded`, a container that asks for no CPU or memory counts with a default."""
         name = PADDED.get(resource, resource) if padded else resource
         return self._columns.requested[name].take(self.rows)
+
+    def without_devices(self, resource: str) -> tuple[Ints, Ints]:
+        """What is allocatable and requested, leaving out devices and resource claims (DRA)."""
+        part = resource + DEVICES
+        allocatable = self.allocatable(resource) - self.allocatable(part)
+        return allocatable, self.requested(resource) - self.requested(part)
 
     def free(self, resource: str) -> Ints:
         return self.allocatable(resource) - self.requested(resource)

@@ -7,6 +7,7 @@ from types import TracebackType
 
 from pilotage.cluster.columns import Columns
 from pilotage.cluster.node_info import NodeInfo, Remembered
+from pilotage.cluster.sharing import Sharing
 from pilotage.model import NODE, Node, Pod
 
 # Told of every pod that comes to a node (sign 1) or leaves it (sign -1), in trials too.
@@ -32,6 +33,7 @@ class Placements:
         self.counters: list[PodCounter] = []
         self.limits: list[PodCounter] = []
         self.undo: list[Callable[[], object]] | None = None
+        self.sharing = Sharing()
         self._columns = columns
         self._on_row = on_row
         self._advance = columns.generations.advance
@@ -74,6 +76,11 @@ class Placements:
             with self._recounting(info):
                 self._describe(info, None)
             self.forget_if_empty(name)
+
+    def touch(self, name: str) -> None:
+        """Something else that filters read of the node has changed."""
+        if info := self.nodes.get(name):
+            info.generation = self._advance(info.row)
 
     def remember_labels(self, info: NodeInfo, labels: Mapping[str, str]) -> None:
         """Have limits see these labels too, wherever the node lacks their key."""
@@ -123,6 +130,13 @@ class Placements:
             self._count(pod, info, 1)
 
     def _count(self, pod: Pod, info: NodeInfo, sign: int) -> None:
+        if pod.spec.shared_claims:
+            for each in self.sharing.counts(pod, info, sign):
+                self._count_as(*each)
+        else:
+            self._count_as(pod, info, sign)
+
+    def _count_as(self, pod: Pod, info: NodeInfo, sign: int) -> None:
         info.generation = self._advance(info.row)
         if info.present:
             for count in self.sums + self.counters:
@@ -147,6 +161,7 @@ class Placements:
 def _count_alike(old: Pod, new: Pod) -> bool:
     return (
         old.spec is new.spec
+        and not old.spec.shared_claims
         and old.node_name == new.node_name
         and old.namespace == new.namespace
         and old.labels == new.labels

@@ -9,6 +9,8 @@ import numpy as np
 
 from pilotage.cluster.arrays import Ints, Mask
 from pilotage.cluster.columns import Columns
+from pilotage.cluster.devices.upkeep import LiveDevices
+from pilotage.cluster.devices.view import Devices
 from pilotage.cluster.groups import Groups, satisfying
 from pilotage.cluster.idle import IdleCache
 from pilotage.cluster.node_info import NodeInfo
@@ -50,6 +52,8 @@ class ClusterView:
         self._size = 0
         self.nodes: Mapping[str, NodeInfo] = self._placements.nodes
         self.pods: Store[Pod] = self.objects(POD)
+        self._devices = LiveDevices(self.objects, self._columns, self._placements)
+        self.devices: Devices = self._devices
         # Grows whenever a node is added, changed or removed, in a trial too.
         self.nodes_version = 0
         # The keys of the labels that nodes have, absent ones included.
@@ -174,7 +178,7 @@ class ClusterView:
         (placements.limits if absent_nodes else placements.counters).append(count)
         for node in (*self.nodes.values(), *(placements.absent.values() if absent_nodes else ())):
             for pod in node.pods:
-                count(pod, node.counted, 1)
+                count(placements.sharing.as_counted(pod), node.counted, 1)
 
     def _on_row(self, row: int, node: Node | None) -> None:
         self.nodes_version += 1

@@ -9,11 +9,12 @@ T = TypeVar("T", bound=Object)
 
 
 class Store(Mapping[str, T]):
-    """`version` grows with every change."""
+    """`version` grows with every change. It is not `readable` while its kind cannot be listed."""
 
     def __init__(self) -> None:
         self.objects: dict[str, T] = {}
         self.version = 0
+        self.readable = True
         self._indexes: dict[Callable[[T], Hashable], dict[Hashable, dict[str, T]]] = {}
 
     def __getitem__(self, key: str) -> T:

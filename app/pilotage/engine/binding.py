@@ -127,7 +127,11 @@ class Binder:
             raise AttemptError(f"pod {key} cannot be read: {error}") from None
         # The watch may have overtaken the read.
         cached = self._cluster.pods.get(key)
-        return cached if pod and cached and cached.uid == pod.uid and not cached.pending else pod
+        return (
+            cached
+            if pod and cached and cached.uid == pod.uid and not cached.pending
+            else pod and self._cluster.resolved(pod)
+        )
 
     def _may_wait(self, claim: Claim) -> bool:
         """Most binds go out at once, and are spared the means of interrupting them."""

@@ -97,6 +97,7 @@ class Engine:
 
     def filter(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Filtered:
         """`uncached` are nodes that came with the request, and that the watch has not shown."""
+        pod = self.cluster.resolved(pod)
         with self._deciding("filter", pod.key) as decision, self.cluster.visited_by(uncached):
             if uncached:
                 self._parts.uncached.add(uncached, decision.time)
@@ -127,7 +128,7 @@ class Engine:
 
     def place(self, pod: Pod, nodes: Nodes, *, decide: bool = True) -> Choice:
         """Filter these nodes, and reserve the best if the mode or a plugin calls for a decision."""
-        parts = self._parts
+        parts, pod = self._parts, self.cluster.resolved(pod)
         self._prepare(pod)
         if (claim := parts.ledger.claims.get(pod.uid)) and claim.sent:
             raise AttemptError(f"an earlier bind of {pod.key} is still being confirmed")
@@ -162,6 +163,7 @@ class Engine:
 
     def prioritize(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Ints:
         """The best nodes get 10, and the rest 0-9 by where their totals lie."""
+        pod = self.cluster.resolved(pod)
         with self._deciding("prioritize", pod.key) as decision, self.cluster.visited_by(uncached):
             nodes, known = self._offered(names)
             member = self._parts.units.members.get(pod.uid)
@@ -189,6 +191,7 @@ class Engine:
 
     def preempt(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:
         """Await `save_plan` before passing the answer on."""
+        pod = self.cluster.resolved(pod)
         with self._deciding("preempt", pod.key) as decision:
             parts, answer = self._parts, {}
             self._prepare(pod)

@@ -6,6 +6,7 @@ from pilotage.engine.gangs.membership import is_running
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.shapes import shape_of
 from pilotage.model import NODE, POD, Kind, Pod
+from pilotage.model.resource_claims import CANNOT_ALLOCATE
 
 
 def dispatch(parts: Parts, kind: Kind[Any], old: Any, new: Any) -> None:
@@ -41,6 +42,8 @@ def _still_pending(parts: Parts, old: Pod | None, pod: Pod) -> None:
         parts.units.touch(member.unit)
     if pod.nominated_node != before:
         parts.recovery.note_nomination(member, before)
+    if CANNOT_ALLOCATE in pod.failure and parts.profiles.serves(pod):
+        parts.waker.note_lack_of_devices(member)
     if pod.failure and (plan := member.plan) and plan.barrier and pod.uid in plan.barrier.followers:
         parts.barriers.check(plan)
 

@@ -23,7 +23,7 @@ from pilotage.framework import Reject
 from pilotage.model import Pod
 
 RESERVED_SECONDS = 30.0
-# Between /filter and /bind, kube-scheduler may wait ten minutes for a pod's volumes.
+# Between /filter and /bind, kube-scheduler may wait ten minutes for a pod's volumes or devices.
 RESERVED_WITH_VOLUMES_SECONDS = 630.0
 UNRESERVE_SECONDS = 30.0
 
@@ -50,7 +50,8 @@ class Reserver:
         self.observers: list[Callable[[Pod, Verdicts], None]] = []
 
     def reserve(self, member: Member, placed: Pod) -> Claim:
-        seconds = RESERVED_WITH_VOLUMES_SECONDS if placed.claims else RESERVED_SECONDS
+        waits = placed.claims or self._cluster.devices.may_wait_for_devices(placed)
+        seconds = RESERVED_WITH_VOLUMES_SECONDS if waits else RESERVED_SECONDS
         claim = self._planner.reserve(member, placed, self._clock.now() + seconds)
         pipeline = self._profiles.of(placed)
         if undo := pipeline.hooks("unreserve"):

@@ -52,7 +52,10 @@ class ShadowEngine(Engine):
             nodes = self._offered(names)[0]
             if self._witness:
                 self._witness.filtered(pod, Choice(Verdicts(nodes)))
-            self._offers[pod.uid] = pod, np.packbits(np.bincount(nodes.rows) > 0)
+            self._offers[pod.uid] = (
+                self.cluster.resolved(pod),
+                np.packbits(np.bincount(nodes.rows) > 0),
+            )
             self._offers.move_to_end(pod.uid)
             if len(self._offers) > MAX_OFFERS:
                 self._offers.popitem(last=False)

@@ -46,6 +46,10 @@ class WhatIf:
     def fits(self, pod: Pod, node: NodeInfo) -> bool:
         return self._evaluator.fits(pod, node)
 
+    def unknown_on(self, pod: Pod, nodes: Nodes) -> Mask:
+        """Where kube-scheduler may refuse the pod its devices, although `filter` does not."""
+        return self._evaluator.unknown_on(pod, nodes)
+
     def choose(self, pod: Pod) -> Choice:
         """Where the pod would go among all nodes, with its gang, and every reason against each."""
         nodes, placement = self._parts.cluster.all_nodes(), self._parts.gangs.preview(pod)

@@ -1,6 +1,16 @@
 """The public plugin API. What this module exports is kept from release to release."""
 
-from pilotage.cluster import ClusterView, Floats, Ints, Mask, NodeInfo, Nodes, PodQuery
+from pilotage.cluster import (
+    ClusterView,
+    DeviceVerdict,
+    Floats,
+    Ints,
+    Mask,
+    NodeInfo,
+    Nodes,
+    PodQuery,
+    WantedDevices,
+)
 from pilotage.framework.api import Api, ApiError, Room
 from pilotage.framework.events import (
     Event,
@@ -26,6 +36,7 @@ __all__ = [
     "Arguments",
     "ClusterView",
     "Device",
+    "DeviceVerdict",
     "Event",
     "Evict",
     "Finding",
@@ -55,6 +66,7 @@ __all__ = [
     "Subgroup",
     "Unit",
     "WaitFor",
+    "WantedDevices",
     "evict_all",
     "filter_plugin",
     "score_plugin",

@@ -30,16 +30,23 @@ EXTENDER_KEYS = (
     "ignorable",
 )
 RESOURCE_FIT = "NodeResourcesFit"
+DEVICES = "DynamicResources"
 SPREAD = "PodTopologySpread"
 POD_AFFINITY = "InterPodAffinity"
 # How NodeAffinity rejects a node for its `addedAffinity`.
 ADDED_AFFINITY_UNMET = "node(s) didn't match scheduler-enforced node affinity"
 # A policy may name these, and Pilotage passes them on without running them.
-LEFT_TO_SCHEDULER = frozenset({"DynamicResources", PREEMPTION, "DefaultBinder"})
+LEFT_TO_SCHEDULER = frozenset({PREEMPTION, "DefaultBinder"})
 # kube-scheduler does not start without one plugin at each of these points.
 INDISPENSABLE = {"queueSort": "PrioritySort", "bind": "DefaultBinder"}
 # These do more in kube-scheduler than to judge nodes.
-_MORE_THAN_JUDGES = {"SchedulingGates", "PrioritySort", "VolumeBinding", *LEFT_TO_SCHEDULER}
+_MORE_THAN_JUDGES = {
+    "SchedulingGates",
+    "PrioritySort",
+    "VolumeBinding",
+    DEVICES,
+    *LEFT_TO_SCHEDULER,
+}
 MAY_TAKE_OVER = frozenset(DEFAULT_PROFILE) - _MORE_THAN_JUDGES
 # Plugins of earlier releases. Configurations still disable them, which kube-scheduler accepts.
 RETIRED = (

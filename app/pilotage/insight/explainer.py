@@ -15,6 +15,7 @@ from pilotage.engine.runtime.hooks import TooLargeError
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.what_if import QUEUE, Choice, briefly
 from pilotage.framework import SKIP, Fix, Reject
+from pilotage.framework.upstream import DEVICES
 from pilotage.insight.explanation import Explanation, ProvenFix
 from pilotage.insight.queues import place_notes, queue_notes
 from pilotage.insight.steps import Steps, finish
@@ -37,9 +38,9 @@ class Explainer:
     def stand_in(self, pod: Pod) -> Pod:
         """A file's pod takes the place of the cluster's pod of the same name."""
         if (known := self._cluster.pods.get(pod.key)) is None:
-            return pod
+            return self._cluster.resolved(pod)
         node_name = "" if pod.node_name == known.node_name else pod.node_name
-        return replace(pod, uid=known.uid, node_name=node_name)
+        return self._cluster.resolved(replace(pod, uid=known.uid, node_name=node_name))
 
     @contextmanager
     def explaining(self, pod: Pod, *, preemption: bool = True) -> Iterator[Explanation]:
@@ -185,7 +186,7 @@ class Explainer:
                 f"its schedulerName is {spec.scheduler_name}, which no profile of this policy "
                 f"serves, and {answered}; it was judged with the first profile"
             )
-        if spec.resource_claims:
+        if spec.resource_claims and not self._judges_devices(pod):
             yield (
                 f"it has resource claims ({', '.join(spec.resource_claims)}), which "
                 "kube-scheduler allocates and Pilotage does not judge"
@@ -195,6 +196,9 @@ class Explainer:
         for hook in self._profiles.of(pod).hooks("notes"):
             if (notes := hook.quietly(pod)) is not SKIP:
                 yield from (f"{hook.plugin}: {note}" for note in notes)
+
+    def _judges_devices(self, pod: Pod) -> bool:
+        return self._cluster.devices.known and DEVICES in self._profiles.of(pod).filtering
 
 
 def _in_words(objection: Objection) -> str:

@@ -14,6 +14,7 @@ from pilotage.framework import ApiError
 from pilotage.kube.client import Client, Throttled, path_of, selectors_of
 from pilotage.kube.listing import Page, pages
 from pilotage.model import BadInput, Json, Kind
+from pilotage.model.resource_claims import DEVICE_KINDS
 
 FIRST_PAUSE_SECONDS = 0.2
 LONGEST_PAUSE_SECONDS = 10.0
@@ -80,7 +81,7 @@ class Watcher:
                     if new := self._parse(raw) or store.get(self.kind.key_of(raw)):
                         old = store.get(new.key)
                         listed[new.key] = old if old == new else new
-                version = page.version
+                version, store.readable = page.version, True
                 if on_page:
                     on_page(page)
         except ApiError as error:
@@ -89,14 +90,23 @@ class Watcher:
                 self.listed.set()
             if not (self.kind.optional and error.status in (403, 404)):
                 raise
-            if error.status == 403 and not self.listed.is_set():
-                log.warning("cannot list", kind=self.kind.name, error=str(error))
+            self._note_unlisted(error)
         if self.after:
             await self.after.listed.wait()
         self._cluster.replace(self.kind, listed)
         self._version, self.heard = version, started
         self.relists += bool(version)
         self.listed.set()
+
+    def _note_unlisted(self, error: ApiError) -> None:
+        """The kinds of DRA are of use only together, so they share one warning."""
+        if self.kind in DEVICE_KINDS:
+            stores = [self._cluster.objects(each) for each in DEVICE_KINDS]
+            if all(each.readable for each in stores):
+                log.warning("resource claims are left to kube-scheduler", error=str(error))
+            self._cluster.objects(self.kind).readable = False
+        elif error.status == 403 and not self.listed.is_set():
+            log.warning("cannot list", kind=self.kind.name, error=str(error))
 
     async def _step(self) -> None:
         if self._version:
@@ -154,6 +164,7 @@ class Watcher:
             self.unreadable[key] = str(error)
             return None
         self.unreadable.pop(parsed.key, None)
-        if self.on_read and self._cluster.objects(self.kind).get(parsed.key) != parsed:
+        store = self._cluster.objects(self.kind)
+        if self.on_read and store.get(parsed.key) != self._cluster.resolved(parsed):
             self.on_read(self.kind, raw)
         return parsed

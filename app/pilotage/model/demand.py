@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from pilotage.model.devices import GPU
 from pilotage.model.fields import Fields, to_amounts
 from pilotage.model.frozen import FrozenMap
 
@@ -20,6 +21,8 @@ class Demand:
     `requests` is what the pod needs to be placed, and `held` what it takes from its node: they
     differ while it is being resized. The `padded` forms add a default for each container that
     asks for no CPU or no memory, and are used for scoring alone.
+
+    All but `limits` and `padded_held` include the `claimed_gpus`, which come from resource claims.
     """
 
     requests: FrozenMap[int]
@@ -27,11 +30,32 @@ class Demand:
     padded_requests: FrozenMap[int]
     held: FrozenMap[int]
     padded_held: FrozenMap[int]
+    claimed_gpus: int = 0
+
+    @property
+    def of_containers(self) -> FrozenMap[int]:
+        """`requests`, as kube-scheduler sees them."""
+        return _more_gpus(self.requests, -self.claimed_gpus)
+
+    def claiming(self, gpus: int) -> "Demand":
+        more = gpus - self.claimed_gpus
+        requests, held = _more_gpus(self.requests, more), _more_gpus(self.held, more)
+        padded = _more_gpus(self.padded_requests, more)
+        return replace(
+            self, requests=requests, held=held, padded_requests=padded, claimed_gpus=gpus
+        )
 
     def asking(self, amounts: Mapping[str, int]) -> "Demand":
         """The same, with other amounts of some resources."""
         requests = FrozenMap({**self.requests, **amounts})
         return replace(self, requests=requests, held=requests)
+
+
+def _more_gpus(amounts: FrozenMap[int], more: int) -> FrozenMap[int]:
+    if not more:
+        return amounts
+    others, total = {r: n for r, n in amounts.items() if r != GPU}, amounts.get(GPU, 0) + more
+    return FrozenMap(others | {GPU: total} if total > 0 else others)
 
 
 class Part(NamedTuple):

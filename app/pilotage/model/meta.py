@@ -52,7 +52,7 @@ class Kind(Generic[T_co]):
 
     `build` makes the model from the metadata, which is `Object`'s fields in order, and the whole
     object. `saved` lists the dotted paths that `build` reads, which is all that a snapshot keeps.
-    An `optional` kind is a custom resource whose definition may be absent.
+    An `optional` kind may be absent or forbidden, as a custom resource may.
     `scope` is set by `only`.
     """
 

@@ -1,7 +1,7 @@
 """A pod, as far as scheduling reads it."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from operator import attrgetter
@@ -10,7 +10,7 @@ from typing import Any
 from pilotage.model.decision import DECISION, MAX_BYTES
 from pilotage.model.errors import BadInput
 from pilotage.model.fields import Fields
-from pilotage.model.frozen import FrozenMap
+from pilotage.model.frozen import EMPTY, FrozenMap
 from pilotage.model.meta import Kind, Meta, Object
 from pilotage.model.pod_spec import (
     CONTAINER_KEYS,
@@ -19,6 +19,7 @@ from pilotage.model.pod_spec import (
     PodSpec,
     parse_pod_spec,
 )
+from pilotage.model.resource_claims import EXTENDED, Claimed
 from pilotage.model.volumes import DISK_PATHS, ClaimUse, Disk, parse_volumes
 
 
@@ -50,10 +51,15 @@ class Pod(Object):
     reserved: bool = False
     # The text of `pilotage/decision`, which anyone may have written. It is only for showing.
     decision: str = ""
+    # By an entry of `resourceClaims`, the name of the claim that was made for it, or "" for none.
+    generated_claims: FrozenMap[str] = EMPTY
 
     @property
     def requests(self) -> Mapping[str, int]:
-        """What the whole pod asks for: `cpu` in millicores, the rest in bytes or whole units."""
+        """What the whole pod asks for: `cpu` in millicores, the rest in bytes or whole units.
+
+        `nvidia.com/gpu` includes the GPUs of its resource claims.
+        """
         return self.spec.demand.requests
 
     @property
@@ -85,6 +91,10 @@ class Pod(Object):
     def unbound(self) -> "Pod":
         """This pod as it was before it had a node."""
         return Pod(*_UNCHANGED_BY_BIND(self), *_BEFORE_BIND)
+
+    def claiming(self, claimed: tuple[Claimed, ...], carried: Collection[str] = ()) -> "Pod":
+        spec = self.spec.claiming(claimed, carried)
+        return self if spec is self.spec else replace(self, spec=spec)
 
     def with_spec(self, **changes: Any) -> "Pod":
         return replace(self, spec=replace(self.spec, **changes))
@@ -132,7 +142,20 @@ def _build(meta: Meta, fields: Fields) -> Pod:
         _deletion_time(fields) if meta[-1] else None,
         _stalled(status),
         decision=_decision(fields),
+        generated_claims=_generated_claims(status),
     )
+
+
+def _generated_claims(status: Fields) -> FrozenMap[str]:
+    if (
+        "resourceClaimStatuses" not in status.raw
+        and "extendedResourceClaimStatus" not in status.raw
+    ):
+        return EMPTY
+    listed = {each.text("name"): each for each in status.children("resourceClaimStatuses")}
+    if "extendedResourceClaimStatus" in status:
+        listed[EXTENDED] = status.child("extendedResourceClaimStatus")
+    return FrozenMap({entry: each.text("resourceClaimName") for entry, each in listed.items()})
 
 
 def _decision(fields: Fields) -> str:
@@ -176,6 +199,7 @@ SPEC_PATHS = (
     *("nodeName", "runtimeClassName"),
 )
 _STATUS_PATHS = (
+    *("resourceClaimStatuses", "extendedResourceClaimStatus.resourceClaimName"),
     *("phase", "nominatedNodeName", "startTime", "containerStatuses.state.running"),
     *("containerStatuses.state.waiting.reason", "initContainerStatuses.state.waiting.reason"),
     *(f"conditions.{key}" for key in ("type", "status", "reason", "message", "lastTransitionTime")),

@@ -1,8 +1,10 @@
 """The part of a pod that its replicas have in common, parsed once for all of them."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import blake2b
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -20,6 +22,7 @@ from pilotage.model.demand import Demand, parse_demand, requests_of
 from pilotage.model.fields import Fields, Json, to_amounts
 from pilotage.model.frozen import FrozenMap
 from pilotage.model.meta import fingerprint
+from pilotage.model.resource_claims import Claimed, ClaimSource, parse_claim_source
 from pilotage.model.selectors import Selector
 from pilotage.model.taints import Toleration, parse_toleration
 
@@ -62,7 +65,11 @@ class HostPort(NamedTuple):
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
 class PodSpec:
-    """`containers` has the init containers first."""
+    """`containers` has the init containers first.
+
+    `resource_claims` has the names of the `claim_sources`. The cache adds what they come to, as
+    `claimed`, and the keys of those that other pods may share.
+    """
 
     containers: tuple[Container, ...]
     demand: Demand
@@ -82,11 +89,30 @@ class PodSpec:
     deadline_seconds: int | None
     native_gang: bool
     restart_policy: str = "Always"
+    claim_sources: tuple[ClaimSource, ...] = ()
+    claimed: tuple[Claimed, ...] = ()
+    shared_claims: tuple[str, ...] = ()
+
+    def claiming(self, claimed: tuple[Claimed, ...], carried: Collection[str]) -> "PodSpec":
+        """With these claims and their GPUs, but those of a shared one only if it is `carried`."""
+        shared = {each.shared: each.gpus for each in claimed if each.shared}
+        gpus = sum(each.gpus for each in claimed if not each.shared)
+        gpus += sum(count for key, count in shared.items() if key in carried)
+        if gpus == self.demand.claimed_gpus and claimed == self.claimed:
+            return self
+        demand = self.demand.claiming(gpus)
+        spec = replace(self, demand=demand, claimed=claimed, shared_claims=tuple(shared))
+        return _claiming.setdefault(_FIELDS(spec), spec)
 
     @property
     def foreign_gates(self) -> tuple[str, ...]:
         """The scheduling gates that Pilotage does not remove."""
         return tuple(gate for gate in self.gates if gate != QUEUE_GATE)
+
+
+_FIELDS = attrgetter(*PodSpec.__match_args__)
+# Replicas whose claims are alike go on sharing one spec.
+_claiming: WeakValueDictionary[object, PodSpec] = WeakValueDictionary()
 
 
 def parse_pod_spec(namespace: str, spec: Fields, status: Fields, infeasible: bool) -> PodSpec:
@@ -155,6 +181,7 @@ def _parse(template: bytes) -> PodSpec:
         deadline_seconds=spec.integer("activeDeadlineSeconds", bits=64) or None,
         native_gang="workloadRef" in spec or "schedulingGroup" in spec,
         restart_policy=spec.text("restartPolicy") or "Always",
+        claim_sources=tuple(map(parse_claim_source, spec.children("resourceClaims"))),
     )
 
 

@@ -85,12 +85,20 @@ class NodeTerm(NamedTuple):
     def empty(self) -> bool:
         return not (self.labels.requirements or self.names)
 
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        named = all(each.accepts(name) for each in self.names)
+        return named and not self.empty and self.labels.matches(labels)
+
     def __str__(self) -> str:
         return ",".join(map(str, self.labels.requirements + self.names)) or "<none>"
 
 
 # A node must match one of the terms.
 NodeTerms = tuple[NodeTerm, ...]
+
+
+def named_node(name: str) -> NodeTerms:
+    return (NodeTerm(names=(Requirement("metadata.name", "In", frozenset([name])),)),)
 
 
 def parse_selector(parent: Fields, key: str) -> Selector:

@@ -9,6 +9,7 @@ from pilotage.engine.engine import Engine
 from pilotage.framework.policy import load_policy
 from pilotage.model import POD, BadInput, Fields, Json, Kind
 from pilotage.model.errors import quoted
+from pilotage.model.resource_claims import DEVICE_KINDS
 from pilotage.model.scope import Scope
 from pilotage.model.storage import CSI_DRIVER, STORAGE_CAPACITY, STORAGE_CLASS, VOLUME, VOLUME_CLAIM
 from pilotage.model.workloads import REPLICA_SET
@@ -83,6 +84,8 @@ class Contents:
 
     def lacking(self, kinds: Collection[Kind[Any]], cluster: ClusterView) -> list[Kind[Any]]:
         """Of these kinds, those that the file was saved without."""
+        if not any(pod.spec.resource_claims for pod in cluster.pods.values()):
+            kinds = [kind for kind in kinds if kind not in DEVICE_KINDS]
         if self.recorded is not None:
             return [kind for kind in kinds if not self.holds(kind)]
         if not (absent := [kind for kind in kinds if kind not in self._seen]):

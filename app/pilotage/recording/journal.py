@@ -36,7 +36,7 @@ class Journal:
         if isinstance(engine.api, MemoryApi):
             engine.api.observers.append(self._acted)
         else:
-            engine.cluster.observers.insert(0, self._changed)
+            engine.cluster.recorders.append(self._changed)
 
     def loaded(self, kind: Kind[Any], raw: Json) -> None:
         self._write(lambda: Load(redacted(kind, raw)))
@@ -49,7 +49,7 @@ class Journal:
     def sent(self, pod: Pod, raw: Json, uncached: Iterable[Json] = ()) -> None:
         """Call it just before the engine is asked."""
         nodes = list(uncached)
-        if nodes or self._engine.cluster.pods.get(pod.key) != pod:
+        if nodes or self._engine.cluster.pods.get(pod.key) != self._engine.cluster.resolved(pod):
             self._write(lambda: Sent(redacted(POD, raw), [redacted(NODE, each) for each in nodes]))
 
     @property

@@ -10,6 +10,7 @@ from pilotage.engine.calls import Call
 from pilotage.framework import ApiError, some_of
 from pilotage.insight.diagnosis.entries import counted
 from pilotage.model import NODE, POD, BadInput, Kind, Node, Pod
+from pilotage.model.resource_claims import DEVICE_KINDS
 from pilotage.offline.loader import Loader
 from pilotage.recording import format as entries
 from pilotage.recording.edits import Edits
@@ -57,7 +58,8 @@ class Run:
             await fill(whole_cluster := Cluster(), [NODE, *lacking])
             for kind in lacking:
                 stage.cluster.replace(kind, whole_cluster.objects(kind))
-        for kind in lacking:
+        # A release that did not watch devices did not judge them either.
+        for kind in [each for each in lacking if each not in DEVICE_KINDS]:
             users = some_of(dict.fromkeys(p.name for p in stage.engine.plugins if kind in p.kinds))
             remedy = "they come from the snapshot" if fill else "--snapshot can supply them"
             self._report.note(

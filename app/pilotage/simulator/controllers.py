@@ -201,4 +201,4 @@ def _placement(pod: Pod) -> object:
     own = (each for each in pod.spec.tolerations if not each.key.startswith("node.kubernetes.io/"))
     # The claims that are made for a pod have its name in theirs.
     claims = sorted(use.name.replace(pod.name, "") for use in pod.claims)
-    return replace(pod.spec, tolerations=tuple(sorted(set(own)))), claims, pod.disks
+    return replace(pod.claiming(()).spec, tolerations=tuple(sorted(set(own)))), claims, pod.disks

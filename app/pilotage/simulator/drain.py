@@ -149,8 +149,8 @@ class Drain:
             "have a custom controller, which is taken to make them again as they are": [
                 pod for pod, kind in owned if kind not in _REMAKING
             ],
-            "have resource claims, which only kube-scheduler judges": [
-                pod for pod in self.evicted if pod.spec.resource_claims
+            "have resource claims, which only kube-scheduler can judge in full": [
+                pod for pod in self.evicted if self._simulation.is_unsure_of_devices(pod)
             ],
             "tolerate the cordon, and return to a drained node": [
                 p for p in self.evicted if p.key in placed and placed[p.key].node in self.nodes

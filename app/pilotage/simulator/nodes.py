@@ -11,6 +11,7 @@ import orjson
 
 from pilotage.cluster import Cluster, NodeInfo
 from pilotage.model import HOSTNAME, NODE, POD, BadInput, Pod, Selector
+from pilotage.model.devices import RESOURCE_SLICE
 from pilotage.model.errors import did_you_mean, quoted
 from pilotage.model.frozen import EMPTY, FrozenMap
 from pilotage.model.selectors import NodeTerms
@@ -71,6 +72,9 @@ class _Model:
         self.name, self._cluster, self._node = node.name, cluster, node.node
         self._daemons = [pod for pod in node.pods if belongs_to_node(pod) and not pod.terminating]
         self._drivers = cluster.objects(CSI_NODE).get(node.name)
+        self._slices = [
+            s for s in cluster.objects(RESOURCE_SLICE).values() if s.node_name == node.name
+        ]
         pools = cluster.objects(STORAGE_CAPACITY).values()
         reaching = [pool for pool in pools if pool.nodes.matches(node.labels)]
         self._own = {HOSTNAME, *self._naming_labels(reaching)}
@@ -103,6 +107,10 @@ class _Model:
             cluster.put(CSI_NODE, replace(self._drivers, key=name, name=name, uid=name))
         for pool in self._pools:
             cluster.put(STORAGE_CAPACITY, self._empty_pool(pool, name))
+        for each in self._slices:
+            key, pool_name = f"{each.key}-{name}", f"{each.pool}-{name}"
+            copy = replace(each, key=key, name=key, uid=key, pool=pool_name, node_name=name)
+            cluster.put(RESOURCE_SLICE, copy)
         for pod in self._daemons:
             cluster.put(POD, _daemon_on(pod, name, ids))
 
@@ -171,7 +179,14 @@ def _with_devices(annotations: Mapping[str, str], ids: Mapping[str, str]) -> Fro
 def _daemon_on(pod: Pod, node_name: str, ids: Mapping[str, str]) -> Pod:
     key, name = f"{pod.key}-{node_name}", f"{pod.name}-{node_name}"
     annotations = _with_devices(pod.annotations, ids)
-    return replace(pod.on(node_name), key=key, name=name, uid=key, annotations=annotations)
+    return replace(
+        pod.on(node_name),
+        key=key,
+        name=name,
+        uid=key,
+        annotations=annotations,
+        generated_claims=EMPTY,
+    )
 
 
 def _known(cluster: Cluster, name: str, flag: str) -> str:

@@ -25,7 +25,7 @@ def preempt(engine: Engine, pod: Pod) -> list[Pod]:
 
 def _scheduler_sees_need(engine: Engine, placed: Sequence[Pod]) -> bool:
     """kube-scheduler finds victims only on nodes that its own filters reject."""
-    own = upstream.DEFAULT_PROFILE.keys() - engine.policy.source.take_over
+    own = upstream.DEFAULT_PROFILE.keys() - {upstream.DEVICES, *engine.policy.source.take_over}
     cluster = engine.cluster
     with engine.what_if.trial(placed[0]):
         for pod in placed:

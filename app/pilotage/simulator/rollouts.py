@@ -70,8 +70,8 @@ class Rollout:
                 "that scheduling does not read, such as to `env`, starts a rollout here only "
                 "with --replace"
             )
-        if self.made and self.made[0].spec.resource_claims:
-            yield f"{workload} has resource claims, which only kube-scheduler judges"
+        if self.made and self._simulation.is_unsure_of_devices(self.made[0]):
+            yield f"{workload} has resource claims, which only kube-scheduler can judge in full"
 
     def _act(self) -> None:
         """As a Deployment's controller does. With no old pods, that is what the others do too."""

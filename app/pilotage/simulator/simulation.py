@@ -74,12 +74,19 @@ class Simulation:
         """One pod of each of the shapes that were submitted most, with how often."""
         return [(self._shapes[shape], times) for shape, times in self._offers.most_common(count)]
 
+    def is_unsure_of_devices(self, pod: Pod) -> bool:
+        return bool(self.engine.what_if.unknown_on(pod, self.cluster.all_nodes()).any())
+
     def submit(self, pod: Pod) -> None:
         """Create a pending pod, in place of any other of its name."""
-        if (known := self.cluster.pods.get(pod.key)) is not pod:
+        known = self.cluster.pods.get(pod.key)
+        if known is not pod and not (
+            known and known.spec.claimed and known == self.cluster.resolved(pod)
+        ):
             if known:
                 self.remove(known)
             self.cluster.put(POD, pod)
+        pod = self.cluster.pods[pod.key] if pod.spec.claim_sources else pod
         self.queue.add(pod, self.now)
         self._last_change, shape = self.now, id(pod.spec)
         self._shapes.setdefault(shape, pod)

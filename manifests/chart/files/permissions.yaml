@@ -14,6 +14,10 @@ default:
   Coscheduling:
   - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: *read}
   - {group: scheduling.volcano.sh, resources: [podgroups], verbs: *read}
+  DynamicResources:
+  - group: resource.k8s.io
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: *read
   InterPodAffinity:
   - {resources: [namespaces], verbs: *read}
   NodeVolumeLimits:

@@ -1,6 +1,6 @@
 """The index of every node's GPUs, which GPUShare and GPUPacking keep together."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -62,7 +62,8 @@ class Fleet:
         self.default_mib = 0
         self._known: dict[tuple[tuple[Gpu, ...], bool, bool], DeviceState] = {}
         self._outcomes: dict[Need, Outcomes] = {}
-        self._nodes: dict[int, Node] = {}
+        # Each with what it offers, which its devices may change.
+        self._nodes: dict[int, tuple[Node, Mapping[str, int]]] = {}
         self._inventories: dict[int, Inventory] = {}
         self._touched: dict[int, NodeInfo] = {}
         self._version = -1
@@ -84,7 +85,7 @@ class Fleet:
     def troubled(self) -> dict[str, Inventory]:
         """By node name, the inventories that have a problem or unaccounted pods."""
         self.sync()
-        found = ((node.name, self._inventories[row]) for row, node in self._nodes.items())
+        found = ((node.name, self._inventories[row]) for row, (node, _) in self._nodes.items())
         return {name: each for name, each in found if each.problem or each.unaccounted}
 
     def sync(self) -> None:
@@ -124,14 +125,14 @@ class Fleet:
         before, self._nodes, touched = self._nodes, {}, {}
         for node in self.cluster.nodes.values():
             old = before.get(node.row)
-            self._nodes[node.row] = node.node
-            if old is not node.node or node.row in self._touched:
+            new = self._nodes[node.row] = node.node, node.allocatable
+            if not old or old[0] is not new[0] or old[1] is not new[1] or node.row in self._touched:
                 touched[node.row] = node
-                self.layout += old is None or _essence(old) != _essence(node.node)
+                self.layout += old is None or _essence(*old) != _essence(*new)
         self.layout += len(before) != len(self._nodes)
         self._touched = touched
 
 
-def _essence(node: Node) -> object:
+def _essence(node: Node, allocatable: Mapping[str, int]) -> object:
     """Without annotations, as the lock and the device plugin's handshake change all the time."""
-    return node.labels, node.taints, node.allocatable, node.unschedulable
+    return node.labels, node.taints, allocatable, node.unschedulable

@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 from typing import NamedTuple
 
 from pilotage.framework import Pod
-from pilotage_plugins.gpu.needs import Need, need_of
+from pilotage_plugins.gpu.needs import Need, need_with_claims
 from pilotage_plugins.shared.daemons import is_daemon
 
 WINDOW = 20_000
@@ -29,7 +29,7 @@ class Mix:
         self._seen: OrderedDict[str, Shape] = OrderedDict()
 
     def learn(self, pod: Pod) -> None:
-        if pod.uid in self._seen or not isinstance(need := need_of(pod), Need) or is_daemon(pod):
+        if pod.uid in self._seen or not (need := need_with_claims(pod)) or is_daemon(pod):
             return
         spec, requests = pod.spec, pod.requests
         reach = spec.node_selector, spec.node_affinity.required, spec.tolerations

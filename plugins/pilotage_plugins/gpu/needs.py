@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pilotage.framework import Pod, Reject
+from pilotage.model.devices import GPU as GPU
 from pilotage.model.pod_spec import Container
 
-GPU = "nvidia.com/gpu"
 MEMORY = "nvidia.com/gpumem"
 PERCENT = "nvidia.com/gpumem-percentage"
 CORES = "nvidia.com/gpucores"
@@ -77,7 +77,7 @@ ONE_GPU = Need(
 
 
 def need_of(pod: Pod) -> Need | Reject | None:
-    """`None` for a pod that wants no GPU."""
+    """`None` for a pod that wants no GPU, or only through resource claims."""
     if pod.requests.keys().isdisjoint(RESOURCES):
         return None
     need, annotations = _asked(pod.spec.containers), pod.annotations
@@ -85,6 +85,15 @@ def need_of(pod: Pod) -> Need | Reject | None:
         return need
     wanted = _types(annotations.get("nvidia.com/use-gputype", ""))
     return Need(need.asks, wanted, _types(annotations.get("nvidia.com/nouse-gputype", "")))
+
+
+def need_with_claims(pod: Pod) -> Need | None:
+    """As `need_of`, with the whole GPUs of its resource claims."""
+    need = found if isinstance(found := need_of(pod), Need) else None
+    if not (gpus := pod.spec.demand.claimed_gpus):
+        return need
+    claimed = ONE_GPU.asks[0]._replace(container=len(pod.spec.containers), devices=gpus)
+    return need._replace(asks=(*need.asks, claimed)) if need else Need((claimed,))
 
 
 def unsupported(annotations: Mapping[str, str]) -> Reject | None:

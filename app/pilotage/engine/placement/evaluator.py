@@ -16,6 +16,7 @@ from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.results import Ranked, Scores, Verdicts
 from pilotage.engine.units import Units, follows_binds
 from pilotage.framework import Rejection
+from pilotage.framework.upstream import DEVICES
 from pilotage.model import Pod
 
 # With more soft claims than this to lift, a pod first tries to fit beside them.
@@ -109,6 +110,12 @@ class Evaluator:
             self._cluster.lift(placed.uid)
             node = self._cluster.nodes.get(placed.node_name)
             return node is not None and self.fits(placed, node, recheck=recheck)
+
+    def unknown_on(self, pod: Pod, nodes: Nodes) -> Mask:
+        """Where kube-scheduler may refuse the pod its devices, whatever the filters here say."""
+        if DEVICES in self._profiles.of(pod).filtering:
+            return self._cluster.devices.unknown_on(pod, nodes)
+        return np.full(len(nodes), self._cluster.devices.wanted_by(pod))
 
     def counted(self, pod: Pod) -> set[str]:
         return self._profiles.of(pod).counted

@@ -17,6 +17,7 @@ from pilotage.engine.runtime.pipeline import Pipeline
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.framework.upstream import RESOURCE_FIT
 from pilotage.model import Pod, Selector, Taint
+from pilotage.model.devices import CLASS_RESOURCE
 from pilotage.model.frozen import FrozenMap
 from pilotage.model.selectors import NodeTerms
 from pilotage.model.taints import Toleration, untolerated
@@ -173,5 +174,6 @@ def checked(need: Need) -> list[tuple[str, int]]:
         if amount > 0
         and (name in ("cpu", "memory", "ephemeral-storage") or "/" in name)
         and name not in ignored
+        and not name.startswith(CLASS_RESOURCE)
         and name.partition("/")[0] not in groups
     ]

@@ -1,7 +1,9 @@
 """Preempting for a pod or its whole gang: whether to, and turning a proposal into a plan."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
 
 from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.clock import Clock
@@ -171,6 +173,13 @@ class Preemption:
                 return len(self._gangs.placer(request).best().placed) >= request.needed
             return bool(self._evaluator.filter(pod, nodes, scope.domain).feasible)
 
+    def sure_of_devices(self, pods: Iterable[Pod], nodes: Nodes) -> Nodes:
+        """Those where nothing is unknown about the pods' devices. Nobody is evicted on a guess."""
+        sure = np.ones(len(nodes), np.bool_)
+        for pod in {id(each.spec): each for each in pods}.values():
+            sure &= ~self._evaluator.unknown_on(pod, nodes)
+        return nodes.where(sure)
+
     def _request(self, status: GangStatus) -> GangRequest:
         return self._gangs.request(status)._replace(needed=_to_place(status))
 
@@ -202,11 +211,13 @@ class Preemption:
             return None
         nodes = self._cluster.all_nodes() if among is None else among
         if isinstance(scope, Placement):
+            nodes = self.sure_of_devices([pod], nodes) if among is None else nodes
             with self._searching(pod, rule, cost, evicting) as proposals:
                 return proposals.for_pod(pod, self._within(scope.domain, nodes))
         request = self._request(scope)
         if only and scope.needed:
             request = request._replace(members=[p for p in request.members if p.uid in only])
+        nodes = self.sure_of_devices(request.members, nodes)
         with self._searching(request.weakest, rule, cost, evicting) as proposals:
             return proposals.for_gang(self._gangs.placer(request), request.needed, nodes)
 
@@ -216,7 +227,8 @@ class Preemption:
     ) -> Iterator[Proposals]:
         cluster = self._cluster
         search = Search(cluster, self._evaluator, self._clock, rule, cost, evicting=evicting)
-        with self._evaluator.view(viewer):
+        # kube-scheduler preempts for no device, so only an eviction is sure to free one.
+        with nullcontext() if evicting else cluster.kept_by_victims(), self._evaluator.view(viewer):
             yield Proposals(cluster, self._evaluator, search, cost.leaving)
 
     def _within(self, domain: Domain | None, nodes: Nodes) -> Nodes:

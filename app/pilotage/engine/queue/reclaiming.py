@@ -84,9 +84,12 @@ class Reclaiming:
         for pod in entry.view.pods:
             member = entry.unit.members.get(pod.uid)
             last = member.rejected if member else None
-            if pod.spec.resource_claims or (last and last.tried):
+            sure = (
+                () if last and last.tried else self._preemption.sure_of_devices([pod], nodes).rows
+            )
+            if len(sure) < len(nodes):
                 offered = last.offered if last and not last.inherited else ()
-                nodes = nodes.where(np.isin(nodes.rows, offered))
+                nodes = nodes.where(np.isin(nodes.rows, offered) | np.isin(nodes.rows, sure))
         return nodes
 
     def _holds(self, entry: Entry, hook: Hook, plan: Plan) -> bool:

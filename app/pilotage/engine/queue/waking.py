@@ -87,6 +87,14 @@ class Waker:
         if len(offered) == len(self._cluster.nodes) and _is_plain(member, last):
             self._note_hopeless(member, last)
 
+    def note_lack_of_devices(self, member: Member) -> None:
+        """kube-scheduler makes no call and preempts nobody for devices, but a plugin may evict."""
+        if self._evictions.could_help(member) and (
+            not member.rejected or member.rejected.inherited
+        ):
+            member.rejected = LastRejection(np.zeros(0, np.int64), self._clock.now())
+            self._units.follow_up(member)
+
     def can_go_without_victims(self, member: Member) -> bool:
         """Whether a pod that was just rejected is about to be woken or steered. Nothing changes."""
         last, pod = member.rejected, member.pod
@@ -239,11 +247,9 @@ class Waker:
 
     def _preemption_nodes(self, pod: Pod, last: LastRejection) -> Nodes:
         """Where kube-scheduler has reasons that we do not know, only its offers are sure."""
-        return (
-            self._offered(last)
-            if last.tried or pod.spec.resource_claims
-            else self._reachable_nodes(last)
-        )
+        nodes = self._offered(last) if last.tried else self._reachable_nodes(last)
+        unknown = self._evaluator.unknown_on(pod, nodes)
+        return nodes.where(~unknown | np.isin(nodes.rows, last.offered))
 
     def _offered(self, last: LastRejection) -> Nodes:
         nodes = self._cluster.all_nodes()

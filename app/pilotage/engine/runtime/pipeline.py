@@ -128,6 +128,8 @@ class Pipeline:
         for hook in self.hooks("assign"):
             if (added := hook(pod, node)) is not SKIP and added:
                 annotations.update(added)
+        if pod.spec.claimed:
+            pod = self._cluster.devices.as_placed(pod, node)
         return pod.on(node.name, annotations)
 
     def decides(self, pod: Pod) -> bool:

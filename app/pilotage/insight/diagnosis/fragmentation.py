@@ -8,9 +8,11 @@ import numpy as np
 
 from pilotage.engine.engine import Engine
 from pilotage.engine.errors import PluginError
+from pilotage.framework.upstream import DEVICES
 from pilotage.insight.diagnosis.readings import Readings, gpu_resource
 from pilotage.insight.steps import Steps, each_node
 from pilotage.model import Pod
+from pilotage.model.devices import GPU
 from pilotage.model.frozen import FrozenMap
 
 
@@ -25,6 +27,8 @@ class Scatter(NamedTuple):
 
 def scattered(engine: Engine, pod: Pod) -> Steps[Scatter | None]:
     counted = engine.profiles.of(pod).counted.intersection(pod.requests)
+    if pod.requests.get(GPU) and engine.cluster.devices.wanted(pod):
+        counted.add(GPU)
     # A pod that names a second such resource wants a share of a device.
     if len(counted) == 1 and (found := (yield from _devices_in_pieces(engine, pod, *counted))):
         return found
@@ -51,7 +55,7 @@ def _in_pieces(engine: Engine, pod: Pod, resource: str) -> Scatter | None:
     # Asking for less may also have slipped under a cap, so prove that room alone would do.
     roomiest = nodes[int(np.argmax(np.where(large_enough, free, -1)))]
     enough = roomiest.requested.get(resource, 0) + amount
-    allocatable = FrozenMap({**roomiest.allocatable, resource: enough})
+    allocatable = FrozenMap({**roomiest.node.allocatable, resource: enough})
     engine.cluster.set_node(roomiest.name, replace(roomiest.node, allocatable=allocatable))
     if not engine.what_if.fits(pod, roomiest):
         return None
@@ -59,7 +63,7 @@ def _in_pieces(engine: Engine, pod: Pod, resource: str) -> Scatter | None:
 
 
 def _devices_in_pieces(engine: Engine, pod: Pod, resource: str) -> Steps[Scatter | None]:
-    """For whole GPUs that a plugin counts, as the node's allocatable may count slots instead."""
+    """For whole GPUs that a plugin counts, or that resource claims may ask for."""
     if (amount := pod.requests[resource]) < 2:
         return None
     readings, idle = Readings(engine), {}
@@ -77,7 +81,8 @@ def _devices_in_pieces(engine: Engine, pod: Pod, resource: str) -> Steps[Scatter
     except PluginError:
         return None
     for plugin, each in verdicts.found:
-        if each.unresolvable or resource not in plugins[plugin].resources:
+        for_room = plugin == DEVICES or resource in plugins[plugin].resources
+        if each.unresolvable or not (for_room or each.text == f"Insufficient {resource}"):
             would_do &= ~each.mask
     free = [count for node in nodes.where(would_do) if (count := idle.get(node.name))]
     if not (free and max(free) < amount <= sum(free)):

@@ -1,0 +1,162 @@
+"""One node's devices in a row, and whether some claims can be allocated from them."""
+
+import enum
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from pilotage.cluster.devices.inventory import Inventory, Selection
+from pilotage.cluster.devices.solver import Answer, Pick, Want, solve
+from pilotage.model.devices import ResourceSlice, SliceDevice, Value, attribute_key
+from pilotage.model.resource_claims import MAX_DEVICES, ClaimSpec, Request, has_all_later
+
+
+class Verdict(enum.IntEnum):
+    """What is not modelled is taken to allow the claims, so only a rejection is certain."""
+
+    FITS = 0
+    TAKEN = 1
+    # It would not fit even if no device were taken.
+    LACKING = 2
+    SELECTOR_FAILS = 3
+
+
+class Need(NamedTuple):
+    """A claim on one node: what each request selects there, and each constraint's groups."""
+
+    spec: ClaimSpec
+    selections: tuple[tuple[Selection, ...], ...]
+    groups: tuple[tuple[int, ...], ...]
+
+    @property
+    def reach(self) -> int:
+        """The devices that it might be given."""
+        reach = 0
+        for alternatives in self.selections:
+            for each in alternatives:
+                reach |= each.sure | each.maybe
+        return reach
+
+
+class Outcome(NamedTuple):
+    """`picks` has one entry for each request of each claim.
+
+    `doubt` names what is not modelled of the node's devices, and `error` is a selector's.
+    """
+
+    verdict: Verdict
+    picks: tuple[Pick, ...] = ()
+    doubt: str = ""
+    error: str = ""
+
+
+class Stock:
+    """Bit `n` of a set of devices stands for the device that is `n`th in all the `slices`."""
+
+    __slots__ = ("_inventory", "gpus", "shareable", "slices")
+
+    def __init__(self, inventory: Inventory, slices: Sequence[ResourceSlice]) -> None:
+        self._inventory, self.slices = inventory, list[tuple[int, ResourceSlice]]()
+        self.gpus = self.shareable = offset = 0
+        for each in slices:
+            self.slices.append((offset, each))
+            self.gpus |= each.gpus << offset
+            self.shareable |= each.shareable << offset
+            offset += len(each.devices)
+
+    def devices(self, among: int = -1) -> Iterator[tuple[int, ResourceSlice, SliceDevice]]:
+        """Each with its bit."""
+        for offset, each in self.slices:
+            for position, device in enumerate(each.devices, offset):
+                if among >> position & 1:
+                    yield 1 << position, each, device
+
+    def need(self, spec: ClaimSpec) -> Need:
+        selections = tuple(tuple(map(self.select, each)) for each in spec.requests)
+        return Need(spec, selections, tuple(self._groups(c.attribute) for c in spec.constraints))
+
+    def select(self, request: Request) -> Selection:
+        selectors, found = self._inventory.selectors_of(request), Selection()
+        if selectors is None:
+            return found
+        for offset, each in self.slices:
+            more = self._inventory.select(selectors, each)
+            found = more if not offset else _joined(found, more, offset)
+        return found
+
+    def _groups(self, attribute: str) -> tuple[int, ...]:
+        key, groups, lists = attribute_key(attribute), dict[tuple[type, Value], int](), 0
+        for bit, _, device in self.devices():
+            if (value := device.value(key)) is not None:
+                groups[type(value), value] = groups.get((type(value), value), 0) | bit
+            elif key in device.keys:
+                lists |= bit  # It may share an item with any other.
+        return tuple(each | lists for each in groups.values()) or (lists,)
+
+
+@lru_cache(maxsize=4096)
+def allocate(needs: tuple[Need, ...], beside: tuple[Need, ...], taken: int, shared: int) -> Outcome:
+    """`beside` are the claims of pods on their way there, whose devices are still to be picked.
+
+    `shared` are the devices that several claims may have at once.
+    """
+    count, both = sum(len(each.selections) for each in needs), needs + beside
+    selections = [each for need in needs for request in need.selections for each in request]
+    found = _solve(both, taken, shared)
+    if found.gave_up:
+        return Outcome(Verdict.FITS, doubt="its requests can be combined in too many ways")
+    doubt = next((each.doubt or each.error for each in selections if each.maybe | each.failed), "")
+    if found.picks is None:
+        if error := next((each.error for each in selections if each.failed & ~taken), ""):
+            return Outcome(Verdict.SELECTOR_FAILS, error=error)
+        empty = _solve(needs, 0, shared)
+        return Outcome(Verdict.LACKING if empty == Answer(None) else Verdict.TAKEN, doubt=doubt)
+    return Outcome(Verdict.FITS, found.picks[:count], doubt)
+
+
+def _solve(needs: tuple[Need, ...], taken: int, shared: int) -> Answer:
+    requests: list[tuple[Want, ...]] = []
+    groups: list[tuple[int, ...]] = []
+    for spec, selections, own_groups in needs:
+        wants = [
+            tuple(
+                _want(request, selection, taken, shared, _ties(spec, request, len(groups)))
+                for request, selection in zip(*each, strict=True)
+            )
+            for each in zip(spec.requests, selections, strict=True)
+        ]
+        for number, alternatives in enumerate(spec.requests):
+            if has_all_later(alternatives):
+                wants[number] += tuple(each._replace(amount=1) for each in wants[number][1:])
+        if sum(min(want.amount for want in each) for each in wants) > MAX_DEVICES:
+            return Answer(None)
+        requests += wants
+        groups += own_groups
+    return solve(tuple(requests), tuple(groups))
+
+
+def _want(
+    request: Request, found: Selection, taken: int, shared: int, ties: tuple[int, ...]
+) -> Want:
+    """It hopes for the best of what is not known."""
+    selected = found.sure | found.maybe
+    exclusive = not (request.admin or selected & shared)
+    free = selected if request.admin else selected & ~(taken & ~shared)
+    amount = request.amount or found.sure.bit_count() or 1
+    if not request.amount and found.sure:
+        free &= found.sure
+    return Want(free if amount <= MAX_DEVICES else 0, amount, ties, exclusive)
+
+
+def _ties(spec: ClaimSpec, request: Request, first: int) -> tuple[int, ...]:
+    return tuple(n for n, each in enumerate(spec.constraints, first) if each.covers(request))
+
+
+def _joined(first: Selection, more: Selection, offset: int) -> Selection:
+    return Selection(
+        first.sure | more.sure << offset,
+        first.maybe | more.maybe << offset,
+        first.failed | more.failed << offset,
+        first.doubt or more.doubt,
+        first.error or more.error,
+    )

@@ -1,0 +1,142 @@
+"""DynamicResources."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from pydantic import ConfigDict
+
+from pilotage.framework import (
+    SKIP,
+    Arguments,
+    Device,
+    DeviceVerdict,
+    Finding,
+    NodeInfo,
+    Nodes,
+    Plugin,
+    Pod,
+    Reject,
+    Rejection,
+    Skip,
+    WantedDevices,
+    some_of,
+)
+from pilotage.model import Kind, Object, Owner
+from pilotage.model.devices import GPU
+from pilotage.model.frozen import EMPTY, FrozenMap
+from pilotage.model.resource_claims import (
+    CANNOT_ALLOCATE,
+    DEVICE_KINDS,
+    ENTRY,
+    RESOURCE_CLAIM,
+    Allocation,
+    ClaimSpec,
+    ResourceClaim,
+)
+from pilotage.model.selectors import named_node
+
+MAX_NOTES = 5
+
+
+class DynamicResources(Plugin):
+    """Keeps a pod off nodes where its resource claims could not be allocated."""
+
+    class Args(Arguments):
+        """They are kube-scheduler's, and are passed on to it."""
+
+        model_config = ConfigDict(extra="allow")
+
+    kinds = DEVICE_KINDS
+    recheck = "node"
+
+    def pre_filter(self, pod: Pod) -> WantedDevices | Reject | Skip:
+        if (wanted := self.cluster.devices.wanted(pod)) is None:
+            return SKIP
+        return Reject(wanted.problem, unresolvable=True) if wanted.problem else wanted
+
+    def filter_nodes(self, _pod: Pod, nodes: Nodes, wanted: WantedDevices) -> Iterator[Rejection]:
+        verdicts = self.cluster.devices.verdicts(wanted, nodes)
+        refused = verdicts >= DeviceVerdict.TAKEN
+        if np.count_nonzero(refused):
+            detail = partial(self._detail, wanted)
+            yield Rejection(verdicts == DeviceVerdict.TAKEN, CANNOT_ALLOCATE, detail=detail)
+            for verdict, text in (
+                (DeviceVerdict.LACKING, CANNOT_ALLOCATE),
+                (DeviceVerdict.SELECTOR_FAILS, "a device selector failed"),
+            ):
+                yield Rejection(verdicts == verdict, text, detail=detail, unresolvable=True)
+        for entry, terms in wanted.pins:
+            elsewhere = ~(nodes.pick(self.cluster.matching_any(terms)) | refused)
+            refused = refused | elsewhere
+            yield Rejection(
+                elsewhere,
+                "resourceclaim not available on the node",
+                detail=partial(_pinned, f"claim {entry} is on {' or '.join(map(str, terms))}"),
+                unresolvable=True,
+            )
+
+    def notes(self, pod: Pod) -> list[str]:
+        doubts = self.cluster.devices.doubts(pod, self.cluster.all_nodes())
+        return [f"not sure of its devices: {each}" for each in doubts[:MAX_NOTES]]
+
+    def devices(self, node: NodeInfo) -> list[Device]:
+        """A node that has a device plugin for GPUs is shown by that plugin's count."""
+        listed = () if node.node.allocatable.get(GPU) else self.cluster.devices.on(node)
+        return [
+            Device(each.name, shares=tuple((key, 1 / len(each.holders)) for key in each.holders))
+            for each in listed
+            if each.is_gpu
+        ]
+
+    def findings(self) -> Iterator[Finding]:
+        claims = self.cluster.objects(RESOURCE_CLAIM).values()
+        idle = [c for c in claims if c.allocation and c.allocation.devices and not c.reserved_for]
+        if idle:
+            yield Finding(
+                "Resource claims hold devices that no pod uses",
+                advice="A bind that failed leaves its claims allocated. Delete those not needed.",
+                details=tuple(map(_holding, sorted(idle, key=lambda each: each.key))),
+                severity="info",
+            )
+
+    def bound_objects(self, pod: Pod, node: NodeInfo) -> list[tuple[Kind[Object], Object]]:
+        """In a simulation, the claims as kube-scheduler would leave them."""
+        changed: list[tuple[Kind[Object], Object]] = []
+        for use, devices, _, local in self.cluster.devices.picks(pod, node):
+            claim = use.claim or _claim_for(pod, use.entry, use.spec or ClaimSpec(()))
+            allocation = Allocation(devices, named_node(node.name) if local else None)
+            changed.append((RESOURCE_CLAIM, claim.allocated(allocation, pod.uid)))
+        return changed
+
+    def _detail(self, wanted: WantedDevices, node: NodeInfo) -> str:
+        devices = self.cluster.devices
+        holders = dict.fromkeys(key for each in devices.on(node) for key in each.holders)
+        held = f"; held by {some_of(holders)}" if holders else ""
+        return devices.shortfall(wanted, node) + held
+
+
+def _pinned(text: str, _node: NodeInfo) -> str:
+    return text
+
+
+def _holding(claim: ResourceClaim) -> str:
+    devices = claim.allocation.devices if claim.allocation else ()
+    return f"{claim.key}: {some_of(f'{each.pool}/{each.name}' for each in devices)}"
+
+
+def _claim_for(pod: Pod, entry: str, spec: ClaimSpec) -> ResourceClaim:
+    name = f"{pod.name}-{entry.rpartition('/')[2]}"
+    key, owner = f"{pod.namespace}/{name}", Owner("v1", "Pod", pod.name, pod.uid)
+    meta = (
+        key,
+        pod.namespace,
+        name,
+        key,
+        EMPTY,
+        FrozenMap({ENTRY: entry}),
+        owner,
+        pod.created,
+        False,
+    )
+    return ResourceClaim(*meta, spec, None, ())
