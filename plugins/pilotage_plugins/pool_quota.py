@@ -84,7 +84,7 @@ class PoolQuota(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes, limits: list[Limit]) -> Iterator[Rejection]:
         for limit in limits:
             held, asked = self._held(limit), limit.asked_by(pod)
-            if limit.resource == GPU and pod.spec.claimed:
+            if limit.resource == GPU and self.cluster.devices.claims_gpus(pod):
                 yield from self._with_claims(pod, nodes, limit, held)
             elif held + asked > limit.most:
                 yield Rejection(
@@ -133,7 +133,8 @@ class PoolQuota(Plugin):
             yield Rejection(mask, limit.exceeded, detail=detail, unresolvable=hopeless)
 
     def _touching(self, pod: Pod) -> list[Limit]:
-        limits, claims = self._by_namespace.get(pod.namespace, ()), pod.spec.claimed
+        limits = self._by_namespace.get(pod.namespace, ())
+        claims = limits and pod.spec.resource_claims and self.cluster.devices.claims_gpus(pod)
         return [each for each in limits if each.asked_by(pod) or (claims and each.resource == GPU)]
 
     def _holdings(self, pod: Pod) -> Iterator[tuple[tuple[str, str], int]]:

@@ -114,5 +114,5 @@ def test_a_role_that_may_not_read_devices_schedules_as_before(plane, serve, sche
     plane.create(pod("job", **using("x1")))
     assert plane.wait_bound(1) == {"job": "a"}
     warnings = [each["event"] for each in server.logs() if each["level"] == "warning"]
-    assert warnings.count("resource claims are left to kube-scheduler") == 1
+    assert warnings.count("resource claims may be left to kube-scheduler") == 1
     assert "cannot list" not in warnings

@@ -6,7 +6,8 @@ import random
 
 import pytest
 
-from pilotage.model.resource_claims import RESOURCE_CLAIM
+from pilotage.model.devices import RESOURCE_SLICE
+from pilotage.model.resource_claims import CLAIM_TEMPLATE, RESOURCE_CLAIM
 from pilotage.testing import cluster, node, pod
 from tests.support.devices import (
     GPU,
@@ -175,6 +176,35 @@ def test_evictor_frees_just_the_devices_that_are_needed():
     rig = crowded()
     assert list(rig.bound) == ["low-2"]
     assert rig.filter("urgent") == ["a"]
+
+
+def test_nobody_else_is_evicted_for_a_pod_that_did_not_come():
+    rig = crowded()
+
+    async def run():
+        await rig.wait(60)
+        rig.add(*holder("next", "a", [0]))
+        for _ in range(40):
+            await rig.wait(30)
+            rig.change("urgent", failure=f"{NO_DEVICES} {rig.now}")
+
+    asyncio.run(run())
+    assert sorted(rig.bound) == ["low-2", "next"]
+
+
+def test_a_role_without_templates_judges_the_claims_that_exist():
+    rig = Rig(device_class(), *gpu_node("a", 1), claim("c", ask(2)), pod("p", **naming("c")))
+    rig.add(*jobs(1))
+    rig.cluster.set_readable(CLAIM_TEMPLATE, False)
+    assert (rig.filter("p"), rig.filter("job-0")) == ([], ["a"])
+    rig.cluster.set_readable(RESOURCE_SLICE, False)
+    assert (GPU in rig.pod("p").requests, rig.filter("p")) == (False, ["a"])
+
+
+def test_explain_lets_a_gang_from_a_file_share_a_claim(tmp_path):
+    applied = [claim("c", ask(4)), *gang("train", 3, **naming("c"))]
+    found = command(tmp_path, TWO_NODES, "explain", applied=applied)
+    assert all(any(not each["reasons"] for each in one["nodes"].values()) for one in found)
 
 
 def test_nobody_is_evicted_for_devices_that_are_not_understood():

@@ -99,7 +99,7 @@ def _copy(filled: Simulation, empty: Simulation, kinds: Iterable[Kind[Any]]) -> 
     empty.now = filled.now
     for kind in kinds:
         empty.cluster.replace(kind, filled.cluster.objects(kind))
-        empty.cluster.objects(kind).readable = filled.cluster.objects(kind).readable
+        empty.cluster.set_readable(kind, filled.cluster.objects(kind).readable)
 
 
 @dataclass

@@ -133,7 +133,7 @@ class Source:
                 f"{name_of(path)} has no nodes. `pilotage snapshot` saves all that is needed"
             )
         for kind in DEVICE_KINDS if self.contents.recorded else ():
-            cluster.objects(kind).readable = self.contents.holds(kind)
+            cluster.set_readable(kind, self.contents.holds(kind))
         if not self.demo and (lacking := self.contents.lacking(kinds, cluster)):
             names = ", ".join(f"{kind.name} ({kind.title})" for kind in lacking)
             note = (

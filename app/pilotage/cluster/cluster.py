@@ -1,7 +1,7 @@
 """The one way in: objects are added, changed and deleted here, whatever their source."""
 
 import struct
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any, TypeVar, cast
@@ -14,6 +14,7 @@ from pilotage.cluster.nodes import Nodes
 from pilotage.cluster.placements import PodCounter, Trial
 from pilotage.cluster.queries import ClusterView
 from pilotage.model import NODE, POD, Kind, Node, Object, Pod
+from pilotage.model.resource_claims import DEVICE_KINDS
 
 T = TypeVar("T", bound=Object)
 # Told of each real change: the kind, the old object and the new one. Either may be `None`.
@@ -69,6 +70,12 @@ class Cluster(ClusterView):
         for key, new in listed.items():
             if store.get(key) is not new:
                 self.put(kind, new)
+
+    def set_readable(self, kind: Kind[Any], readable: bool) -> None:
+        """Say whether a kind can be listed. If it cannot, an empty store proves nothing."""
+        if (store := self.objects(kind)).readable != readable:
+            store.readable = readable
+            self._resolve_again(self._devices.pods_with_devices() if kind in DEVICE_KINDS else ())
 
     def trial(self) -> Trial:
         return Trial(self._placements)
@@ -147,7 +154,11 @@ class Cluster(ClusterView):
         concerned = self._devices.follow(kind, old, new)
         for observer in self.observers:
             observer(kind, old, new)
-        for pod in filter(None, map(self.pods.get, concerned)) if concerned else ():
+        if concerned:
+            self._resolve_again(concerned)
+
+    def _resolve_again(self, pod_keys: Iterable[str]) -> None:
+        for pod in filter(None, map(self.pods.get, pod_keys)):
             if (resolved := self.resolved(pod)) is not pod:
                 self._apply(POD, pod.key, pod, resolved)
 

@@ -243,7 +243,7 @@ class Engine:
     def add_gang_member(self, pod: Pod) -> str:
         """Count a pod that the cluster does not have towards its gang, and give the gang's key."""
         if not self._parts.units.is_settled(pod):
-            self._parts.units.track(pod)
+            self._parts.units.track(self.cluster.resolved(pod))
         return self.status.gang_of(pod)
 
     def on_evicted(self, observer: Callable[[Pod], None]) -> None:

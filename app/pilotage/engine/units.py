@@ -259,7 +259,6 @@ class Units:
         cached = self._cluster.pods.get(pod.key)
         if cached and cached.uid == pod.uid:
             return self._file(cached, self.gang_of(pod.uid) or self._membership.add(pod))
-        pod = self._cluster.resolved(pod)
         before, gang = self.members.get(pod.uid), self._membership.add(pod)
         differs = not (before and before.pod == pod)
         member = self._unobserved[pod.uid] = self._file(pod, gang)

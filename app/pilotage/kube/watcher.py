@@ -74,14 +74,14 @@ class Watcher:
         """Fill a buffer, and swap it in whole."""
         store, started = self._cluster.objects(self.kind), time.monotonic()
         listed: dict[str, Any] = {}
-        version, self.unreadable = "", {}
+        version, readable, self.unreadable = "", False, {}
         try:
             async for page in pages(self._client, self.kind):
                 for raw in page.items:
                     if new := self._parse(raw) or store.get(self.kind.key_of(raw)):
                         old = store.get(new.key)
                         listed[new.key] = old if old == new else new
-                version, store.readable = page.version, True
+                version, readable = page.version, True
                 if on_page:
                     on_page(page)
         except ApiError as error:
@@ -94,17 +94,18 @@ class Watcher:
         if self.after:
             await self.after.listed.wait()
         self._cluster.replace(self.kind, listed)
+        self._cluster.set_readable(self.kind, readable)
         self._version, self.heard = version, started
         self.relists += bool(version)
         self.listed.set()
 
     def _note_unlisted(self, error: ApiError) -> None:
-        """The kinds of DRA are of use only together, so they share one warning."""
+        """The kinds of DRA come and go together, so they share one warning."""
         if self.kind in DEVICE_KINDS:
             stores = [self._cluster.objects(each) for each in DEVICE_KINDS]
             if all(each.readable for each in stores):
-                log.warning("resource claims are left to kube-scheduler", error=str(error))
-            self._cluster.objects(self.kind).readable = False
+                log.warning("resource claims may be left to kube-scheduler", error=str(error))
+            self._cluster.set_readable(self.kind, False)
         elif error.status == 403 and not self.listed.is_set():
             log.warning("cannot list", kind=self.kind.name, error=str(error))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cel_expr_python import cel
-from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
+from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
 
 from pilotage.model.devices import quantity_value, version_value
 from pilotage.model.quantity import thousandths
@@ -92,7 +92,6 @@ _ENVIRONMENT = cel.NewEnv(
     variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
     extensions=[
         ext_bindings.ExtBindings(),
-        ext_lists.ExtLists(),
         ext_optional.ExtOptional(),
         ext_strings.ExtStrings(),
         cel.CelExtension("kubernetes", _functions()),

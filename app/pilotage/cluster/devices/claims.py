@@ -26,7 +26,7 @@ class Use(NamedTuple):
     """One claim of a pod. One that is still to be made has only its template's `spec`.
 
     `shared` is the key of a claim that the pod names, as others may. `problem` is why
-    kube-scheduler would not look at any node.
+    kube-scheduler would not look at any node. With neither, what it asks for is not known.
     """
 
     entry: str
@@ -125,8 +125,9 @@ class Claims:
         if by_class:
             spec = ClaimSpec(tuple((each,) for each in by_class))
             claimed.append(Claimed(EXTENDED, spec, "", self.least_gpus(spec), None))
-        shared = (each.shared for each in claimed)
-        carried = [key for key in shared if self._carriers.get(key, pod.key) == pod.key]
+        # Pods that the cluster does not have, as in `explain`, may share a claim too.
+        shared = (each.shared for each in claimed if each.shared in self._claims)
+        carried = [key for key in shared if self._carriers.setdefault(key, pod.key) == pod.key]
         return pod.claiming(tuple(claimed), carried)
 
     def least_gpus(self, spec: ClaimSpec) -> int:
@@ -155,6 +156,8 @@ class Claims:
         for pool in pools_of(new):
             assert new
             self._by_pool.setdefault(pool, {})[new.key] = new
+        if old and not (new or self.users(old.key)):
+            self._carriers.pop(old.key, None)
         ran = self._ran.pop(old.key, {}) if old else {}
         if new and (ran := {uid: ran[uid] for uid in new.reserved_for if uid in ran}):
             self._ran[new.key] = ran
@@ -219,6 +222,8 @@ class Claims:
             return _existing(source.name, "", claim.name, claim)
         if template := self._templates.get(f"{pod.namespace}/{source.template}"):
             return Use(source.name, spec=template.spec)
+        if not self._templates.readable:
+            return Use(source.name)
         if name:
             return _existing(source.name, "", name, None)
         return Use(source.name, problem=_not_found("resourceclaimtemplate", source.template))

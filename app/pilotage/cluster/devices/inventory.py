@@ -130,6 +130,10 @@ class Inventory:
             gpus, others = self._selects(found.selectors + request.selectors)
         return not (request.admin or others) and (gpus or request.device_class == NVIDIA)
 
+    def may_get_gpus(self, request: Request) -> bool:
+        found = self._classes.get(request.device_class)
+        return self.is_for_gpus(request) or bool(found and self._selects(found.selectors)[0])
+
     def is_gpu(self, device: DeviceId) -> bool:
         """One that is no longer published is taken for what its driver mostly has."""
         for each in self.pool(device[:2]) if device.driver == NVIDIA else ():

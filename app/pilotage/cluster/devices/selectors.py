@@ -92,7 +92,8 @@ class DeviceSelector:
             answer = run(given) if None not in device.values else "a device has a list attribute"
         except RuntimeError as error:
             answer = str(error)
-        self._seconds += thread_time() - start
+        # One pause of the garbage collector must not use up the budget.
+        self._seconds += min(thread_time() - start, BUDGET_SECONDS / 5)
         if isinstance(answer, bool):
             return answer
         cause = re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", answer)

@@ -27,7 +27,9 @@ class LiveDevices(Devices):
 
     def resolved(self, pod: Pod) -> Pod:
         """The pod as the cache holds it: with the GPUs of its claims among its requests."""
-        return self._claims.resolved(pod) if pod.spec.claimed or self.wanted_by(pod) else pod
+        if not (pod.spec.claimed or self.wanted_by(pod)):
+            return pod
+        return self._claims.resolved(pod) if self._readable else pod.claiming(())
 
     def kept_by_victims(self) -> AbstractContextManager[None]:
         """Inside, lifting a running pod frees no device, as in kube-scheduler's own preemption."""
@@ -48,8 +50,11 @@ class LiveDevices(Devices):
         if kind is DEVICE_CLASS:
             self._inventory.read_classes()
             self._renew(self._placements.nodes)
-            return self._all_with_devices()
+            return self.pods_with_devices()
         return ()
+
+    def pods_with_devices(self) -> list[str]:
+        return [key for key, pod in self._pods.items() if pod.spec.claimed or self.wanted_by(pod)]
 
     def sweep(self) -> None:
         self._inventory.sweep()
@@ -73,7 +78,7 @@ class LiveDevices(Devices):
         for pool in {pool_of(each) for each in slices}:
             self._renew(inventory.read_pool(pool))
             if inventory.learn_kinds(pool):
-                keys += self._all_with_devices()
+                keys += self.pods_with_devices()
             keys += (
                 key for each in self._claims.holding(pool) for key in self._claims.pods_of(each)
             )
@@ -91,6 +96,3 @@ class LiveDevices(Devices):
         for placed in filter(None, (self._placements.placed.get(each.uid) for each in pods)):
             self._placements.touch(placed.node_name)
         return [each.key for each in pods]
-
-    def _all_with_devices(self) -> list[str]:
-        return [key for key, pod in self._pods.items() if pod.spec.claimed or self.wanted_by(pod)]

@@ -19,7 +19,6 @@ from pilotage.model import POD, Kind, Pod
 from pilotage.model.devices import DEVICE_CLASS, GPU, RESOURCE_SLICE
 from pilotage.model.resource_claims import (
     CLAIM_TEMPLATE,
-    DEVICE_KINDS,
     EXTENDED,
     MAX_USERS,
     RESOURCE_CLAIM,
@@ -66,7 +65,8 @@ class Devices:
     def __init__(
         self, objects: Callable[[Kind[Any]], Store[Any]], columns: Columns, placements: Placements
     ) -> None:
-        self._stores, self._placements = [objects(kind) for kind in DEVICE_KINDS], placements
+        self._stores = [objects(kind) for kind in (DEVICE_CLASS, RESOURCE_SLICE, RESOURCE_CLAIM)]
+        self._placements = placements
         self._inventory = Inventory(objects(RESOURCE_SLICE), objects(DEVICE_CLASS))
         stores = objects(POD), objects(RESOURCE_CLAIM), objects(CLAIM_TEMPLATE)
         self._claims = Claims(*stores, self._inventory, placements)
@@ -74,8 +74,12 @@ class Devices:
 
     @property
     def known(self) -> bool:
-        """False if the cluster shows nothing of DRA, or hides a part of it."""
-        return any(self._stores) and all(each.readable for each in self._stores)
+        """False if the cluster shows nothing of DRA, or hides its classes, slices or claims."""
+        return any(self._stores) and self._readable
+
+    @property
+    def _readable(self) -> bool:
+        return all(each.readable for each in self._stores)
 
     def serves(self, resource: str) -> bool:
         """Whether a DeviceClass serves an extended resource, on nodes with no plugin for it."""
@@ -89,12 +93,14 @@ class Devices:
         return bool(pod.spec.claim_sources or self._claims.extended_requests(pod))
 
     def wanted(self, pod: Pod) -> Wanted | None:
-        """`None` if the pod wants no device, or nothing is `known`."""
+        """`None` if the pod wants no device, or it cannot be told which."""
         if not (self.wanted_by(pod) and self.known):
             return None
         claims, extended = self._claims, self._claims.extended_requests(pod)
         uses, pins, gpus = list[Use](), list[tuple[str, NodeTerms]](), 0
         for use in {each.shared or each.entry: each for each in claims.of(pod)}.values():
+            if not (use.spec or use.problem):
+                return None
             if problem := use.problem or self._problem(pod, use):
                 return Wanted(Ask((), ()), problem=problem)
             sharer = self._placements.sharing.first(use.shared, but=pod.uid)
@@ -115,6 +121,11 @@ class Devices:
         """A `Verdict` for each node, on the claims that are to be allocated."""
         return self._fitting.judge(wanted.ask, nodes).verdicts
 
+    def claims_gpus(self, pod: Pod) -> bool:
+        """Whether a resource claim of the pod may come to a GPU."""
+        specs = (each.spec for each in pod.spec.claimed if each.spec)
+        return any(map(self._inventory.may_get_gpus, Ask(tuple(specs), ()).requests))
+
     def gpus(self, pod: Pod, nodes: Nodes) -> Ints:
         """How many GPUs the pod would add on each node, which `pod.requests` may put too low."""
         if not (pod.spec.claim_sources and (wanted := self.wanted(pod))):
@@ -126,9 +137,8 @@ class Devices:
 
     def as_placed(self, pod: Pod, node: NodeInfo) -> Pod:
         """The pod with the GPUs that its claims would get on this node, where nodes differ."""
-        if all(
-            each.spec is None or self._claims.has_fixed_gpus(each.spec) for each in pod.spec.claimed
-        ):
+        specs = (each.spec for each in pod.spec.claimed if each.spec)
+        if all(map(self._claims.has_fixed_gpus, specs)) or not self.claims_gpus(pod):
             return pod
         gpus = {each.use.entry: each.gpus for each in self.picks(pod, node)}
         gpus.pop(EXTENDED, None)
@@ -163,7 +173,7 @@ class Devices:
     def doubts(self, pod: Pod, nodes: Nodes) -> list[str]:
         """What is not known about the pod's claims on these nodes."""
         if (wanted := self.wanted(pod)) is None:
-            return ["no ResourceSlices and ResourceClaims could be read"] * self.wanted_by(pod)
+            return ["its templates may not be read"] if self.known and self.wanted_by(pod) else []
         judged = self._fitting.judge(wanted.ask, nodes)
         found = dict.fromkeys(self._doubts(wanted.ask))
         for node in nodes.where(judged.unknown | (judged.verdicts == Verdict.SELECTOR_FAILS)):

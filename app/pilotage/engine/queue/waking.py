@@ -213,7 +213,7 @@ class Waker:
         # kube-scheduler may have nominated a node since.
         if self._evictions.could_help(member) and self._admission.may_preempt(member):
             last.searched = self._clock.now()
-            self._evictions.start(member, partial(self._preemption_nodes, member.pod, last))
+            self._evictions.start(member, partial(self._preemption_nodes, member, last))
 
     def _wake_or_steer(
         self, member: Member, last: LastRejection, choice: Choice, placed: Pod
@@ -245,10 +245,12 @@ class Waker:
         nodes = self._cluster.all_nodes()
         return nodes.where(~nodes.pick(self._cluster.named(last.tried))) if last.tried else nodes
 
-    def _preemption_nodes(self, pod: Pod, last: LastRejection) -> Nodes:
+    def _preemption_nodes(self, member: Member, last: LastRejection) -> Nodes:
         """Where kube-scheduler has reasons that we do not know, only its offers are sure."""
-        nodes = self._offered(last) if last.tried else self._reachable_nodes(last)
-        unknown = self._evaluator.unknown_on(pod, nodes)
+        # A pod that kube-scheduler never brought tries no node, and only shows it by staying away.
+        in_vain = last.tried or (member.absent and not len(last.offered))
+        nodes = self._offered(last) if in_vain else self._reachable_nodes(last)
+        unknown = self._evaluator.unknown_on(member.pod, nodes)
         return nodes.where(~unknown | np.isin(nodes.rows, last.offered))
 
     def _offered(self, last: LastRejection) -> Nodes:
