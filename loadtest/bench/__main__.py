@@ -21,6 +21,7 @@ from loadtest.bench import (
     replay,
     shares,
     throughput,
+    topology,
 )
 from loadtest.bench.figures import HEADER
 from loadtest.bench.plot import plot
@@ -31,6 +32,7 @@ BENCHMARKS = {
     "large-cluster": large_cluster,
     "devices": devices,
     "decisions": decisions,
+    "topology": topology,
     "dashboard": dashboard,
     "bystander": bystander,
     "questions": questions,

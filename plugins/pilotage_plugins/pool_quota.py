@@ -18,8 +18,7 @@ from pilotage.framework import (
     Rejection,
     Skip,
 )
-from pilotage.model import Selector, format_amount, parse_amount
-from pilotage.model.devices import GPU
+from pilotage.model import GPU, Selector, format_amount, parse_amount
 from pilotage_plugins.shared.settings import Cap, Quantity, named_once, resource_names
 
 # Far above any real pod, and low enough for sums to stay within 64 bits.
@@ -134,7 +133,7 @@ class PoolQuota(Plugin):
 
     def _touching(self, pod: Pod) -> list[Limit]:
         limits = self._by_namespace.get(pod.namespace, ())
-        claims = limits and pod.spec.resource_claims and self.cluster.devices.claims_gpus(pod)
+        claims = limits and self.cluster.devices.claims_gpus(pod)
         return [each for each in limits if each.asked_by(pod) or (claims and each.resource == GPU)]
 
     def _holdings(self, pod: Pod) -> Iterator[tuple[tuple[str, str], int]]:

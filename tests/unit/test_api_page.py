@@ -27,8 +27,9 @@ FOLLOWS_KUBE_SCHEDULER = tuple(
         *("affinity.", "selectors.", "taints.", "storage.", "volumes.", "pod.Pod.disks"),
         *("pod_spec.HostPort.", "pod_spec.PodSpec.host_ports", "pod_spec.PodSpec.pod_affinity"),
         *("pod_spec.PodSpec.spread", "workloads.Service.", "workloads.Controller."),
+        *("devices.", "resource_claims."),
     )
-)
+) + ("pilotage.cluster.devices.",)
 TRESPASSER = """
 from pilotage.framework import NodeInfo, Plugin, Pod
 

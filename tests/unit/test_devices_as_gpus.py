@@ -25,7 +25,7 @@ from tests.support.devices import (
     template,
     using,
 )
-from tests.support.objects import ENDS, created, gang, gpu_quota, made_by, unschedulable
+from tests.support.objects import ENDS, RACK, created, gang, gpu_quota, made_by, unschedulable
 from tests.support.rig import Rig
 from tests.support.serving import pilotage
 
@@ -100,6 +100,16 @@ def test_a_gang_that_shares_a_claim_needs_its_gpus_once():
     world = cluster(*objects, plugins=["PoolQuota", "Backfill"], args=gpu_quota(4))
     assert world.schedule(*gang("train", 3, **naming("c"))) == ["a"] * 3
     assert world.schedule(*jobs(1)) == [None]
+
+
+@pytest.mark.parametrize("roomy", "abc")
+def test_a_gang_finds_the_rack_that_has_enough_of_other_devices(roomy):
+    objects = [device_class("nic", 'device.driver == "nic"'), template("t", ask(of="nic"))]
+    for name in "abc":
+        cards = resource_slice(name, gpus(3 if name == roomy else 1), driver="nic")
+        objects += node(name, labels={"rack": name}), cards
+    members = gang("train", 3, annotations=RACK, **using("t"))
+    assert cluster(*objects).schedule(*members) == [roomy] * 3
 
 
 def test_small_claims_are_packed():
@@ -195,9 +205,9 @@ def test_nobody_else_is_evicted_for_a_pod_that_did_not_come():
 def test_a_role_without_templates_judges_the_claims_that_exist():
     rig = Rig(device_class(), *gpu_node("a", 1), claim("c", ask(2)), pod("p", **naming("c")))
     rig.add(*jobs(1))
-    rig.cluster.set_readable(CLAIM_TEMPLATE, False)
+    rig.cluster.set_access(CLAIM_TEMPLATE, forbidden=True)
     assert (rig.filter("p"), rig.filter("job-0")) == ([], ["a"])
-    rig.cluster.set_readable(RESOURCE_SLICE, False)
+    rig.cluster.set_access(RESOURCE_SLICE, forbidden=True)
     assert (GPU in rig.pod("p").requests, rig.filter("p")) == (False, ["a"])
 
 

@@ -37,6 +37,7 @@ class Cluster(ClusterView):
         self.place = self._placements.place
         self.lift = self._placements.lift
         self.set_node = self._placements.set_node
+        self.checkpoint = self._placements.checkpoint
         self.generations = self._columns.generations
         self.node_generations = self._columns.node_generations
 
@@ -71,11 +72,14 @@ class Cluster(ClusterView):
             if store.get(key) is not new:
                 self.put(kind, new)
 
-    def set_readable(self, kind: Kind[Any], readable: bool) -> None:
-        """Say whether a kind can be listed. If it cannot, an empty store proves nothing."""
-        if (store := self.objects(kind)).readable != readable:
-            store.readable = readable
-            self._resolve_again(self._devices.pods_with_devices() if kind in DEVICE_KINDS else ())
+    def set_access(
+        self, kind: Kind[Any], *, forbidden: bool = False, undefined: bool = False
+    ) -> None:
+        """Say why a kind cannot be listed, if it cannot. An empty store then proves nothing."""
+        store = self.objects(kind)
+        before, store.forbidden, store.undefined = store.readable, forbidden, undefined
+        if store.readable != before and kind in DEVICE_KINDS:
+            self._resolve_again(self._devices.pods_with_devices())
 
     def trial(self) -> Trial:
         return Trial(self._placements)

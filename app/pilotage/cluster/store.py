@@ -9,13 +9,20 @@ T = TypeVar("T", bound=Object)
 
 
 class Store(Mapping[str, T]):
-    """`version` grows with every change. It is not `readable` while its kind cannot be listed."""
+    """`version` grows with every change.
+
+    An optional kind may lack objects because it is `forbidden`, or `undefined` by any CRD.
+    """
 
     def __init__(self) -> None:
         self.objects: dict[str, T] = {}
         self.version = 0
-        self.readable = True
+        self.forbidden = self.undefined = False
         self._indexes: dict[Callable[[T], Hashable], dict[Hashable, dict[str, T]]] = {}
+
+    @property
+    def readable(self) -> bool:
+        return not (self.forbidden or self.undefined)
 
     def __getitem__(self, key: str) -> T:
         return self.objects[key]

@@ -61,6 +61,8 @@ class Watcher:
             except Exception as error:
                 if isinstance(error, ApiError) and error.status in (404, 410):
                     self._version = ""
+                if isinstance(error, ApiError) and error.status == 403:
+                    self._cluster.set_access(self.kind, forbidden=True)
                 self.error, self.failures = str(error), self.failures + 1
                 log.warning("watch failed", kind=self.kind.name, error=self.error)
                 asked = error.seconds if isinstance(error, Throttled) else 0
@@ -74,14 +76,14 @@ class Watcher:
         """Fill a buffer, and swap it in whole."""
         store, started = self._cluster.objects(self.kind), time.monotonic()
         listed: dict[str, Any] = {}
-        version, readable, self.unreadable = "", False, {}
+        version, refusal, self.unreadable = "", 0, {}
         try:
             async for page in pages(self._client, self.kind):
                 for raw in page.items:
                     if new := self._parse(raw) or store.get(self.kind.key_of(raw)):
                         old = store.get(new.key)
                         listed[new.key] = old if old == new else new
-                version, readable = page.version, True
+                version = page.version
                 if on_page:
                     on_page(page)
         except ApiError as error:
@@ -90,30 +92,30 @@ class Watcher:
                 self.listed.set()
             if not (self.kind.optional and error.status in (403, 404)):
                 raise
-            self._note_unlisted(error)
+            self._warn_of(error)
+            refusal = error.status
+        self._cluster.set_access(self.kind, forbidden=refusal == 403, undefined=refusal == 404)
         if self.after:
             await self.after.listed.wait()
         self._cluster.replace(self.kind, listed)
-        self._cluster.set_readable(self.kind, readable)
         self._version, self.heard = version, started
         self.relists += bool(version)
         self.listed.set()
 
-    def _note_unlisted(self, error: ApiError) -> None:
+    def _warn_of(self, refusal: ApiError) -> None:
         """The kinds of DRA come and go together, so they share one warning."""
         if self.kind in DEVICE_KINDS:
-            stores = [self._cluster.objects(each) for each in DEVICE_KINDS]
-            if all(each.readable for each in stores):
-                log.warning("resource claims may be left to kube-scheduler", error=str(error))
-            self._cluster.set_readable(self.kind, False)
-        elif error.status == 403 and not self.listed.is_set():
-            log.warning("cannot list", kind=self.kind.name, error=str(error))
+            if all(self._cluster.objects(each).readable for each in DEVICE_KINDS):
+                log.warning("resource claims may be left to kube-scheduler", error=str(refusal))
+        elif refusal.status == 403 and not self.listed.is_set():
+            log.warning("cannot list", kind=self.kind.name, error=str(refusal))
 
     async def _step(self) -> None:
         if self._version:
             # After a failure, a short watch shows soonest that all is well again.
             await self._watch(1 if self.error else self._watch_seconds)
             self.error = ""
+            self._cluster.set_access(self.kind)
             return
         await self.relist()
         if not self._version:  # Its definition is not installed, but may be later.

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pilotage.framework import Pod, Reject
-from pilotage.model.devices import GPU as GPU
+from pilotage.model import GPU as GPU
 from pilotage.model.pod_spec import Container
 
 MEMORY = "nvidia.com/gpumem"

@@ -124,7 +124,8 @@ class Devices:
     def claims_gpus(self, pod: Pod) -> bool:
         """Whether a resource claim of the pod may come to a GPU."""
         specs = (each.spec for each in pod.spec.claimed if each.spec)
-        return any(map(self._inventory.may_get_gpus, Ask(tuple(specs), ()).requests))
+        requests = Ask(tuple(specs), ()).requests if pod.spec.claimed else ()
+        return any(map(self._inventory.may_get_gpus, requests))
 
     def gpus(self, pod: Pod, nodes: Nodes) -> Ints:
         """How many GPUs the pod would add on each node, which `pod.requests` may put too low."""
