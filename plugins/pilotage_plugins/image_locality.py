@@ -18,13 +18,12 @@ class ImageLocality(Plugin):
     normalized = True
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Ints:
-        containers = pod.spec.containers
-        present = [
-            found for each in containers if (found := self._worth(each.image, nodes)) is not None
-        ]
-        if not present:
+        images, version = [each.image for each in pod.spec.containers], self.cluster.version
+        mounted = pod.spec.image_volumes if version >= (1, 36) else ()
+        worths = (self._worth(each, nodes) for each in (*images, *mounted))
+        if not (present := [each for each in worths if each is not None]):
             return np.zeros(len(nodes), np.int64)
-        largest = _LARGEST * len(containers)
+        largest = _LARGEST * (len(images) + len(mounted) * (version >= (1, 37)))
         above = np.maximum(reduce(np.add, present) - _SMALLEST, 0)
         scores: Ints = np.minimum(100 * above // (largest - _SMALLEST), 100)
         return scores

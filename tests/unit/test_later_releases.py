@@ -63,9 +63,9 @@ def resized(spec, statuses=(), infeasible=False, **status):
         for name, n in dict(statuses).items()
     ]
     status |= {"phase": "Running", "containerStatuses": listed}
-    return pod("old", node="a", **spec) | {
-        "status": status | {"conditions": conditions * infeasible}
-    }
+    made = pod("old", node="a", cpu=1)
+    made["spec"] |= spec
+    return made | {"status": status | {"conditions": conditions * infeasible}}
 
 
 TWO = [{"name": "x", "resources": cpu(4)}, {"name": "y", "resources": cpu(1)}]
@@ -79,7 +79,7 @@ RESIZES = {
     "containers swap": (resized({"containers": TWO}, {"x": 1, "y": 4}), (8, 8, 5)),
     "an init container": (
         resized(
-            {"cpu": 1, "initContainers": [{"name": "i", "resources": cpu(2)}]},
+            {"initContainers": [{"name": "i", "resources": cpu(2)}]},
             {"main": 1},
             initContainerStatuses=[INIT],
         ),

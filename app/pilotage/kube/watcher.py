@@ -14,6 +14,7 @@ from pilotage.framework import ApiError
 from pilotage.kube.client import Client, Throttled, path_of, selectors_of
 from pilotage.kube.listing import Page, is_from_the_future, pages
 from pilotage.model import BadInput, Json, Kind
+from pilotage.model.resource_claims import DEVICE_KINDS
 
 FIRST_PAUSE_SECONDS = 0.2
 LONGEST_PAUSE_SECONDS = 10.0
@@ -61,7 +62,7 @@ class Watcher:
                 if isinstance(error, ApiError) and error.status in (404, 410):
                     self._version = ""
                 if isinstance(error, ApiError) and error.status == 403:
-                    self._cluster.objects(self.kind).forbidden = True
+                    self._cluster.set_access(self.kind, forbidden=True)
                 self.error, self.failures = str(error), self.failures + 1
                 log.warning("watch failed", kind=self.kind.name, error=self.error)
                 asked = error.seconds if isinstance(error, Throttled) else 0
@@ -91,16 +92,23 @@ class Watcher:
                 self.listed.set()
             if not (self.kind.optional and error.status in (403, 404)):
                 raise
-            if error.status == 403 and not self.listed.is_set():
-                log.warning("cannot list", kind=self.kind.name, error=str(error))
+            self._warn_of(error)
             refusal = error.status
-        store.forbidden, store.undefined = refusal == 403, refusal == 404
+        self._cluster.set_access(self.kind, forbidden=refusal == 403, undefined=refusal == 404)
         if self.after:
             await self.after.listed.wait()
         self._cluster.replace(self.kind, listed)
         self._version, self.heard = version, started
         self.relists += bool(version)
         self.listed.set()
+
+    def _warn_of(self, refusal: ApiError) -> None:
+        """The kinds of DRA come and go together, so they share one warning."""
+        if self.kind in DEVICE_KINDS:
+            if all(self._cluster.objects(each).readable for each in DEVICE_KINDS):
+                log.warning("resource claims may be left to kube-scheduler", error=str(refusal))
+        elif refusal.status == 403 and not self.listed.is_set():
+            log.warning("cannot list", kind=self.kind.name, error=str(refusal))
 
     async def _step(self) -> None:
         # A watch from the future is accepted, and stays empty. A restore breaks the connection.
@@ -110,7 +118,8 @@ class Watcher:
         if self._version:
             # After a failure, a short watch shows soonest that all is well again.
             await self._watch(1 if self.error else self._watch_seconds)
-            self.error, self._cluster.objects(self.kind).forbidden = "", False
+            self.error = ""
+            self._cluster.set_access(self.kind)
             return
         await self.relist()
         if not self._version:  # It cannot be watched: its definition may be installed later.
@@ -162,6 +171,7 @@ class Watcher:
             self.unreadable[key] = str(error)
             return None
         self.unreadable.pop(parsed.key, None)
-        if self.on_read and self._cluster.objects(self.kind).get(parsed.key) != parsed:
+        store = self._cluster.objects(self.kind)
+        if self.on_read and store.get(parsed.key) != self._cluster.resolved(parsed):
             self.on_read(self.kind, raw)
         return parsed

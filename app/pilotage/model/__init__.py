@@ -1,6 +1,7 @@
 """Kubernetes objects as scheduling reads them: immutable, with no I/O."""
 
 from pilotage.model.config_map import CONFIG_MAP, ConfigMap
+from pilotage.model.devices import GPU
 from pilotage.model.errors import BadInput
 from pilotage.model.fields import Fields, Json
 from pilotage.model.meta import Kind, Meta, Object, Owner
@@ -12,6 +13,7 @@ from pilotage.model.taints import Taint, Toleration
 
 __all__ = [
     "CONFIG_MAP",
+    "GPU",
     "HOSTNAME",
     "NODE",
     "POD",

@@ -1,8 +1,10 @@
 """The part of a pod that its replicas have in common, parsed once for all of them."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import blake2b
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -16,12 +18,14 @@ from pilotage.model.affinity import (
     parse_pod_affinity,
     parse_spread_constraint,
 )
-from pilotage.model.demand import Demand, parse_demand, requests_of
+from pilotage.model.demand import FIRST, Demand, parse_demands, requests_of
 from pilotage.model.fields import Fields, Json, to_amounts
 from pilotage.model.frozen import FrozenMap
 from pilotage.model.meta import fingerprint
+from pilotage.model.resource_claims import Claimed, ClaimSource, parse_claim_source
 from pilotage.model.selectors import Selector
 from pilotage.model.taints import Toleration, parse_toleration
+from pilotage.model.version import Version
 
 SPEC_KEYS = (
     *("affinity", "nodeSelector", "tolerations", "topologySpreadConstraints", "overhead"),
@@ -30,7 +34,8 @@ SPEC_KEYS = (
     *("terminationGracePeriodSeconds", "workloadRef", "schedulingGroup", "restartPolicy"),
 )
 CONTAINER_KEYS = ("name", "image", "resources", "ports", "restartPolicy")
-CONTAINER_STATUS_KEYS = ("name", "resources", "allocatedResources")
+POD_STATUS_KEYS = ("resources", "allocatedResources")
+CONTAINER_STATUS_KEYS = ("name", *POD_STATUS_KEYS)
 QUEUE_GATE = "pilotage/queue"
 ANY_ADDRESS = "0.0.0.0"  # noqa: S104 - a value to compare with, not one to listen on
 
@@ -62,7 +67,11 @@ class HostPort(NamedTuple):
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
 class PodSpec:
-    """`containers` has the init containers first."""
+    """`containers` has the init containers first.
+
+    `resource_claims` has the names of the `claim_sources`. The cache adds what they come to, as
+    `claimed`, and the keys of those that other pods may share.
+    """
 
     containers: tuple[Container, ...]
     demand: Demand
@@ -82,11 +91,39 @@ class PodSpec:
     deadline_seconds: int | None
     native_gang: bool
     restart_policy: str = "Always"
+    claim_sources: tuple[ClaimSource, ...] = ()
+    claimed: tuple[Claimed, ...] = ()
+    shared_claims: tuple[str, ...] = ()
+    # The images that it mounts as volumes.
+    image_volumes: tuple[str, ...] = ()
+    # While releases of Kubernetes count its resize differently: its `demand` from each of them on.
+    resizing: tuple[tuple[Version, Demand], ...] = ()
+
+    def counted_by(self, version: Version) -> "PodSpec":
+        demands = (each for since, each in reversed(self.resizing) if since <= version)
+        demand = next(demands, self.demand).claiming(self.demand.claimed_gpus)
+        return self if demand == self.demand else replace(self, demand=demand)
+
+    def claiming(self, claimed: tuple[Claimed, ...], carried: Collection[str]) -> "PodSpec":
+        """With these claims and their GPUs, but those of a shared one only if it is `carried`."""
+        shared = {each.shared: each.gpus for each in claimed if each.shared}
+        gpus = sum(each.gpus for each in claimed if not each.shared)
+        gpus += sum(count for key, count in shared.items() if key in carried)
+        if gpus == self.demand.claimed_gpus and claimed == self.claimed:
+            return self
+        demand = self.demand.claiming(gpus)
+        spec = replace(self, demand=demand, claimed=claimed, shared_claims=tuple(shared))
+        return _claiming.setdefault(_FIELDS(spec), spec)
 
     @property
     def foreign_gates(self) -> tuple[str, ...]:
         """The scheduling gates that Pilotage does not remove."""
         return tuple(gate for gate in self.gates if gate != QUEUE_GATE)
+
+
+_FIELDS = attrgetter(*PodSpec.__match_args__)
+# Replicas whose claims are alike go on sharing one spec.
+_claiming: WeakValueDictionary[object, PodSpec] = WeakValueDictionary()
 
 
 def parse_pod_spec(namespace: str, spec: Fields, status: Fields, infeasible: bool) -> PodSpec:
@@ -95,7 +132,12 @@ def parse_pod_spec(namespace: str, spec: Fields, status: Fields, infeasible: boo
     for key in ("initContainers", "containers"):
         if key in raw:
             shared[key] = _trimmed(spec, key, CONTAINER_KEYS)
-    state: Json = {"resizeInfeasible": infeasible}
+    volumes = spec.items("volumes")
+    if any(type(each) is dict and "image" in each for each in volumes):
+        images = (each.child("image").text("reference") for each in spec.children("volumes"))
+        shared["imageVolumes"] = list(filter(None, images))
+    state: Json = {key: status.raw[key] for key in POD_STATUS_KEYS if key in status.raw}
+    state["resizeInfeasible"] = infeasible
     for key in ("initContainerStatuses", "containerStatuses"):
         if key in status.raw:
             state[key] = _trimmed(status, key, CONTAINER_STATUS_KEYS)
@@ -136,9 +178,10 @@ def _parse(template: bytes) -> PodSpec:
             )
             if sidecar or not init:
                 ports += _host_ports(fields, spec.flag("hostNetwork"))
+    demands = parse_demands(spec, Fields(raw_status, "status"))
     return PodSpec(
         containers=tuple(containers),
-        demand=parse_demand(spec, Fields(raw_status, "status")),
+        demand=demands[FIRST],
         host_ports=tuple(ports),
         tolerations=tuple(map(parse_toleration, spec.children("tolerations"))),
         node_selector=Selector.of(spec.text_map("nodeSelector")),
@@ -155,6 +198,9 @@ def _parse(template: bytes) -> PodSpec:
         deadline_seconds=spec.integer("activeDeadlineSeconds", bits=64) or None,
         native_gang="workloadRef" in spec or "schedulingGroup" in spec,
         restart_policy=spec.text("restartPolicy") or "Always",
+        image_volumes=spec.texts("imageVolumes"),
+        resizing=tuple(demands.items()) if len(demands) > 1 else (),
+        claim_sources=tuple(map(parse_claim_source, spec.children("resourceClaims"))),
     )
 
 

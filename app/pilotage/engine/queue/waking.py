@@ -87,6 +87,14 @@ class Waker:
         if len(offered) == len(self._cluster.nodes) and _is_plain(member, last):
             self._note_hopeless(member, last)
 
+    def note_lack_of_devices(self, member: Member) -> None:
+        """kube-scheduler makes no call and preempts nobody for devices, but a plugin may evict."""
+        if self._evictions.could_help(member) and (
+            not member.rejected or member.rejected.inherited
+        ):
+            member.rejected = LastRejection(np.zeros(0, np.int64), self._clock.now())
+            self._units.follow_up(member)
+
     def can_go_without_victims(self, member: Member) -> bool:
         """Whether a pod that was just rejected is about to be woken or steered. Nothing changes."""
         last, pod = member.rejected, member.pod
@@ -205,7 +213,7 @@ class Waker:
         # kube-scheduler may have nominated a node since.
         if self._evictions.could_help(member) and self._admission.may_preempt(member):
             last.searched = self._clock.now()
-            self._evictions.start(member, partial(self._preemption_nodes, member.pod, last))
+            self._evictions.start(member, partial(self._preemption_nodes, member, last))
 
     def _wake_or_steer(
         self, member: Member, last: LastRejection, choice: Choice, placed: Pod
@@ -237,13 +245,13 @@ class Waker:
         nodes = self._cluster.all_nodes()
         return nodes.where(~nodes.pick(self._cluster.named(last.tried))) if last.tried else nodes
 
-    def _preemption_nodes(self, pod: Pod, last: LastRejection) -> Nodes:
+    def _preemption_nodes(self, member: Member, last: LastRejection) -> Nodes:
         """Where kube-scheduler has reasons that we do not know, only its offers are sure."""
-        return (
-            self._offered(last)
-            if last.tried or pod.spec.resource_claims
-            else self._reachable_nodes(last)
-        )
+        # A pod that kube-scheduler never brought tries no node, and only shows it by staying away.
+        in_vain = last.tried or (member.absent and not len(last.offered))
+        nodes = self._offered(last) if in_vain else self._reachable_nodes(last)
+        unknown = self._evaluator.unknown_on(member.pod, nodes)
+        return nodes.where(~unknown | np.isin(nodes.rows, last.offered))
 
     def _offered(self, last: LastRejection) -> Nodes:
         nodes = self._cluster.all_nodes()
