@@ -131,7 +131,7 @@ def parse_demands(spec: Fields, status: Fields) -> dict[Version, Demand]:
 def _held(
     containers: list[_Container], own: Milli, status: Fields
 ) -> Iterator[tuple[Version, list[list[Part]], Milli]]:
-    """From each release on: the lists whose largest sum the pod holds, and its pod-level amounts."""
+    """By release: the lists whose largest sum the pod holds, and its pod-level amounts."""
     infeasible, (allocated, actual) = status.flag("resizeInfeasible"), _reported(status)
 
     def largest(asked: Milli, *reported: Milli) -> Milli:
