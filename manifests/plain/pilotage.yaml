@@ -43,7 +43,7 @@ rules:
   resources: [nodes]
   verbs: [list, watch]
 - apiGroups: [""]
-  resources: [pods/binding]
+  resources: [pods/binding, events]
   verbs: [create]
 - apiGroups: [""]
   resources: [pods/status]

@@ -113,8 +113,9 @@ class PoolQuota(Plugin):
                     severity="info",
                 )
             elif reached := [each for each in own if 0 < self._held(each) >= each.most]:
+                over = any(self._held(each) > each.most for each in reached)
                 yield Finding(
-                    f"Quota {quota.name} is reached",
+                    f"Quota {quota.name} is {'exceeded' if over else 'reached'}",
                     advice="More pods wait until room is given back, or the limit is raised.",
                     details=tuple(map(self._standing, reached)),
                 )

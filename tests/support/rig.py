@@ -27,7 +27,7 @@ class FlakyApi(MemoryApi):
     def __init__(self, cluster, now):
         super().__init__(cluster, now)
         self.faults, self.unseen, self.patches = {}, {}, []
-        self.patch_errors = {}
+        self.patch_errors, self.events, self.event_error = {}, [], None
         self.lagging, self.read_error = False, None
 
     async def bind(self, pod, node_name, annotations, *, dry_run=False):
@@ -43,6 +43,11 @@ class FlakyApi(MemoryApi):
         await super().evict(pod, dry_run=dry_run)
         if not dry_run:
             self.unseen.pop(pod.key, None)
+
+    async def record_event(self, pod, reason, message):
+        if self.event_error:
+            raise self.event_error
+        self.events.append((pod.name, reason, message))
 
     async def read(self, kind, key):
         if self.read_error:

@@ -1,5 +1,6 @@
 """`pilotage explain`."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -7,18 +8,21 @@ from typing import Annotated
 
 from typer import Argument
 
-from pilotage.cli import options
+from pilotage.cli import explain_tenant, options
 from pilotage.cli.explain_view import render
 from pilotage.cli.source import Source, run
 from pilotage.cli.terminal import console, print_json_list, show, styled
 from pilotage.engine.engine import Engine
 from pilotage.files.objects import SUFFIXES
+from pilotage.framework import ApiError, some_of
 from pilotage.insight.explainer import Explainer
 from pilotage.insight.explanation import Explanation
 from pilotage.model import BadInput, Pod
 from pilotage.model.errors import did_you_mean
 from pilotage.simulator.controllers import Controllers
 from pilotage.simulator.manifests import Manifests
+
+_NO_NAMESPACE = ("", "pod", "pods", "po")
 
 
 def explain(
@@ -38,7 +42,8 @@ def explain(
 ) -> None:
     """Say where a pod would go, or why it fits nowhere.
 
-    Each fix that it suggests has been tried, and makes the pod fit.
+    Each fix that it suggests has been tried, and makes the pod fit. With rights to one namespace
+    only, it shows what the pod and its Events say.
 
     \b
     Example:
@@ -48,7 +53,13 @@ def explain(
     if pod and files:
         raise BadInput("give a pod's name or -f, not both")
     source = Source(kubeconfig, context, snapshot, demo)
-    engine = run(source.loaded(source.policy(config), seed, admitting=bool(files)))
+    try:
+        engine = run(source.loaded(source.policy(config), seed, admitting=bool(files)))
+    except ApiError as error:
+        if error.status != 403 or files:
+            raise
+        _explain_to_a_tenant(Source(kubeconfig, context), pod, namespace, output)
+        return
     explainer = Explainer(engine)
     if files:
         pods = _from_files(engine, files, namespace or source.namespace)
@@ -61,6 +72,7 @@ def explain(
         for each in pods:
             with explainer.explaining(each) as explanation:
                 explanation.notes += source.contents.notes
+                explanation.notes += _of_another_policy(explanation, bool(config or demo))
                 yield explanation
 
     if output is options.Format.JSON:
@@ -71,6 +83,38 @@ def explain(
         show(render(explanation, console().width))
     if not pods:
         show(styled(_none_pending(engine, namespace)))
+
+
+def _explain_to_a_tenant(
+    source: Source, pod: str | None, namespace: str | None, output: options.Format
+) -> None:
+    prefix, _, name = (pod or "").rpartition("/")
+    namespace = prefix if prefix not in _NO_NAMESPACE else namespace or source.namespace
+    views = run(explain_tenant.tenant_views(source.client, namespace, name))
+    if output is options.Format.JSON:
+        print_json_list(each.as_json() for each in views)
+        return
+    for number, view in enumerate(views):
+        print(end="\n" if number else "")
+        show(explain_tenant.render(view, console().width))
+    if not views:
+        show(styled(f"No pod is pending in {namespace}. You may not list the other namespaces."))
+
+
+def _of_another_policy(explanation: Explanation, policy_given: bool) -> list[str]:
+    """If the pod's condition has a reason that the default policy does not give."""
+    pod = explanation.pod
+    reasons = re.match(r"0/\d+ nodes are available: (.*?)\.(?: |$)", pod.failure)
+    if policy_given or not (reasons and pod.pending):
+        return []
+    ours = [each.text for _, each in explanation.choice.verdicts.found]
+    theirs = re.split(r"(?:^|, )\d+ ", reasons[1])
+    if not (unknown := [each for each in theirs if each and not any(each in t for t in ours)]):
+        return []
+    return [
+        f"its scheduler last said {some_of(unknown)}. Unless that has changed since, the "
+        "scheduler's policy differs from the default one that is used here: give it with --config"
+    ]
 
 
 def _pending(engine: Engine, namespace: str | None) -> list[Pod]:
@@ -113,7 +157,7 @@ def _named(engine: Engine, name: str, namespace: str) -> Pod:
     pods = engine.cluster.pods
     prefix, _, bare = name.rpartition("/")
     keys = [name] if prefix else []
-    if prefix in ("", "pod", "pods", "po"):
+    if prefix in _NO_NAMESPACE:
         keys.append(f"{namespace}/{bare}")
     if found := next(filter(None, map(pods.get, keys)), None):
         return found

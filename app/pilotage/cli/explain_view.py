@@ -31,10 +31,9 @@ def render(explanation: Explanation, width: int) -> RenderableType:
 def _sections(explanation: Explanation, width: int) -> Iterator[RenderableType]:
     verdicts, scores = explanation.choice.verdicts, explanation.choice.scores
     if explanation.decision:
-        yield from (*_decision(explanation.pod.key, explanation.decision, width), "")
+        yield from (*render_decision(explanation.pod.key, explanation.decision, width), "")
     yield _verdict(explanation)
-    for note in explanation.notes:
-        yield indented(Text.assemble(("Note: ", "yellow"), styled(f"{note}.")))
+    yield from render_notes(explanation.notes)
     if scores and explanation.chosen:
         yield from ("", indented(_scores(explanation.choice.best(BEST_SHOWN), width - 2)))
     if verdicts.found:
@@ -52,7 +51,11 @@ def _sections(explanation: Explanation, width: int) -> Iterator[RenderableType]:
             yield indented(styled(f"{text}: {detail}" if detail else text))
 
 
-def _decision(key: str, decision: Json, width: int) -> Iterator[RenderableType]:
+def render_notes(notes: list[str]) -> Iterator[RenderableType]:
+    return (indented(Text.assemble(("Note: ", "yellow"), styled(f"{each}."))) for each in notes)
+
+
+def render_decision(key: str, decision: Json, width: int) -> Iterator[RenderableType]:
     choices = {
         True: " It was Pilotage's best.",
         False: " kube-scheduler passed over Pilotage's best.",

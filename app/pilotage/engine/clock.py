@@ -1,6 +1,10 @@
 """The engine's two measures of time: seconds, and changes."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
+
+# A deadline may be further off than a date can be.
+_LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 class Clock:
@@ -25,3 +29,7 @@ class Clock:
     def changed_outside(self) -> None:
         """A plugin has new data, or time has passed, which a rule may depend on."""
         self.epoch = self.eased_epoch = self.outside_epoch = self.epoch + 1
+
+
+def timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(min(moment, _LATEST), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -92,6 +92,7 @@ def _not_pending(parts: Parts, old: Pod | None, new: Pod | None) -> None:
     stopped = old and is_running(old) and not (new and is_running(new))
     if old and stopped and (pod.preempted or parts.planner.is_victim(pod.uid)):
         parts.broken_gangs.note_preempted(old)
+        parts.notices.note_stopped(old)
     if new:
         key = parts.groups.observe(new)
     else:

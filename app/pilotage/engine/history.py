@@ -83,7 +83,7 @@ class History:
         for observer in self.observers:
             observer(decision)
         facts = {
-            "node": decision.node,
+            "node": decision.node or (decision.best and decision.best[0].node),
             "offered": decision.offered,
             "feasible": decision.feasible,
             "reasons": decision.reasons,

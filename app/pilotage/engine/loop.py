@@ -13,6 +13,7 @@ from typing import Any
 
 import structlog
 
+from pilotage.engine import notices
 from pilotage.engine.errors import PluginError
 from pilotage.engine.parts import Parts
 from pilotage.engine.queue.searches import Wanted
@@ -42,8 +43,10 @@ class Loop:
 
     @property
     def has_work_for_a_leader(self) -> bool:
-        """Whether a plugin acts on the cluster although kube-scheduler does not call."""
-        return bool(self._while_leading)
+        """Whether there is something to write although kube-scheduler does not call."""
+        return bool(
+            self._while_leading or (self._parts.notices.enabled and self._parts.units.gangs)
+        )
 
     async def refresh(self, only: Container[str] | None = None, *, audited: bool = True) -> None:
         """Have each plugin, or `only` these, fetch its outside data once.
@@ -134,6 +137,8 @@ class Loop:
         start(_every(1, self._expire))
         start(_every(REVIEW_ALL_SECONDS, self._clock.changed_outside))
         start(_every(SWEEP_SECONDS, self.sweep))
+        if parts.notices.enabled:
+            start(_every(notices.EVERY_SECONDS, self.record_event))
         if self._while_leading:
             start(_every(LEADING_SECONDS, self._act_as_leader))
 
@@ -142,6 +147,10 @@ class Loop:
         self._parts.cluster.sweep()
         self._parts.reservations.forget_forecasts()
         self._parts.groups.expire(self._clock.now())
+
+    async def record_event(self) -> None:
+        if self._parts.lead.held():
+            await self._parts.notices.step()
 
     async def stop(self) -> None:
         await self._background.finish(0)

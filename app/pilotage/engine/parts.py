@@ -12,6 +12,7 @@ from pilotage.engine.gangs.partly_bound import PartlyBoundGangs
 from pilotage.engine.history import History
 from pilotage.engine.lead import Lead
 from pilotage.engine.ledger import Ledger
+from pilotage.engine.notices import Notices
 from pilotage.engine.placement.auditor import Auditor
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.placement.native_groups import NativeGroups
@@ -125,6 +126,11 @@ class Parts:
         self.listing = Listing(profiles, clock, units, room, order, lanes, admission, held)
         self.showing = Showing(
             clock, evaluator, preemption, room, lanes, admission, gates, live=api.live
+        )
+
+        telling = paced and holds_room and policy.source.record_events
+        self.notices = Notices(
+            profiles, api, clock, units, planner, gangs, self.listing, history, enabled=telling
         )
 
         self.searches = Searches(clock)

@@ -9,11 +9,19 @@ from pilotage.engine.errors import PluginError
 from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.ledger import State
 from pilotage.engine.parts import Parts
-from pilotage.engine.queue.listing import QueuePlace, QueueTotals, WaitingUnit
+from pilotage.engine.queue.listing import QueuePlace, QueueTotals, WaitingUnit, start_in_words
 from pilotage.framework import SKIP, QueueReport
 from pilotage.model import Pod
 
-__all__ = ["GangProgress", "HeldPlace", "QueuePlace", "QueueTotals", "Status", "WaitingUnit"]
+__all__ = [
+    "GangProgress",
+    "HeldPlace",
+    "QueuePlace",
+    "QueueTotals",
+    "Status",
+    "WaitingUnit",
+    "start_in_words",
+]
 
 
 class HeldPlace(NamedTuple):

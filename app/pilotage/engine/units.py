@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -92,6 +92,8 @@ class Member:
     ungate_after: float = 0
     # Room was held for it until the time ran out, and kube-scheduler has not brought it since.
     absent: bool = False
+    # The `since` of the last notice that it got as an Event.
+    told: float = -math.inf
 
     @property
     def on_its_way(self) -> bool:
@@ -143,6 +145,19 @@ class Refusal(NamedTuple):
         return current and job in self.jobs
 
 
+class Notice(NamedTuple):
+    """Why a unit waits, for its pods' Events. It has had this `gist` `since` then.
+
+    It is worked out again when it is `due`.
+    """
+
+    gist: Hashable = None
+    text: str = ""
+    since: float = -math.inf
+    changes: int = 0
+    due: float = 0
+
+
 class CoolDown(NamedTuple):
     """It is kept once it is `over`, so that the next one can be longer."""
 
@@ -176,6 +191,7 @@ class Unit:
     # When its verdict may change with time alone.
     review_at: float = math.inf
     declined: Declined | None = None
+    notice: Notice | None = None
     recalls: int = 0
     recall_after: float = 0
     # A queue plugin has had a pod evicted for it.

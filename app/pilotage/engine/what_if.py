@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pilotage.cluster import Mask, NodeInfo, Nodes
 from pilotage.engine.errors import PluginError
-from pilotage.engine.gangs.gangs import Draft
+from pilotage.engine.gangs.gangs import Draft, Placement
 from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.history import Objection
 from pilotage.engine.parts import Parts
@@ -19,6 +20,7 @@ from pilotage.engine.queue.reservations import QUEUE
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.framework import Evict, Reject
 from pilotage.model import Pod
+from pilotage.model.workloads import BUDGET
 
 __all__ = ["QUEUE", "Choice", "GangSurvey", "WhatIf", "briefly"]
 
@@ -102,6 +104,32 @@ class WhatIf:
             with self._parts.cluster.trial():
                 levels = gangs.placer(gangs.request(status)).survey(placed)
         return GangSurvey(group.key, gang.size, gang.source, levels)
+
+    def without_topology(self, pod: Pod) -> list[str]:
+        """The nodes that the pod's gang would start on, if no level were required of it."""
+        gangs, group = self._parts.gangs, self._parts.groups.named_by(pod)
+        status = gangs.status_of(group, pod) if group else None
+        if not (group and isinstance(status, GangStatus)):
+            return []
+        if not (status.gang.topology or any(each.required for each in status.gang.subgroups)):
+            return []
+        loose = replace(status.gang, topology="", subgroups=())
+        found = gangs.assess(group, replace(status, gang=loose, domain=None), pod)
+        if isinstance(found, Draft):
+            return sorted({each.node_name for each in found.layout.placed})
+        return [found.node] if isinstance(found, Placement) and found.node else []
+
+    @contextmanager
+    def without_budgets(self) -> Iterator[None]:
+        store = self._parts.cluster.objects(BUDGET)
+        budgets = dict(store)
+        try:
+            for key in budgets:
+                store.set(key, None)
+            yield
+        finally:
+            for key, each in budgets.items():
+                store.set(key, each)
 
     def objections(self, pod: Pod, choice: Choice) -> list[Objection]:
         """What audited plugins would have against the chosen node."""

@@ -119,5 +119,8 @@ class PolicyFile(SchedulerSettings):
     annotate_decisions: bool = Field(
         True, description="Write pilotage/decision, with the scores, on each pod that is bound."
     )
+    record_events: bool = Field(
+        True, description="Tell waiting pods and victims why, in at most four Events a second."
+    )
     profiles: list[ProfileEntry] = []
     extenders: list[dict[str, Any]] = Field([], description="Other extenders, to pass on.")

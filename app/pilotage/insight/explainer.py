@@ -1,6 +1,6 @@
 """Explaining a pod with the same pipeline that would place it, and proving each fix in a trial."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -14,7 +14,7 @@ from pilotage.engine.history import Objection
 from pilotage.engine.runtime.hooks import TooLargeError
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.what_if import QUEUE, Choice, briefly
-from pilotage.framework import SKIP, Fix, Reject
+from pilotage.framework import SKIP, Fix, Reject, some_of
 from pilotage.framework.upstream import DEVICES
 from pilotage.insight.explanation import Explanation, ProvenFix
 from pilotage.insight.gangs import gang_notes
@@ -22,10 +22,12 @@ from pilotage.insight.queues import place_notes, queue_notes
 from pilotage.insight.steps import Steps, finish
 from pilotage.model import BadInput, Json, Pod, decision
 from pilotage.model.limits import LONGEST_DETAIL, clipped
+from pilotage.model.workloads import BUDGET
 
 # A step ends after this many nodes, or once their reasons are this long.
 NODES_A_STEP = 25
 CHARACTERS_A_STEP = 8000
+RELAX_TOPOLOGY = "make the gang's required topology a preferred one"
 
 
 class Explainer:
@@ -129,13 +131,16 @@ class Explainer:
             with self._what_if.trial(pod):
                 if opened := self._opens(pod, fix):
                     explanation.fixes.append(ProvenFix(clipped(str(fix.text)), opened))
+        if self._engine.status.gang_of(pod):
+            yield
+            with self._what_if.trial(pod):
+                if opened := self._what_if.without_topology(pod):
+                    explanation.fixes.append(ProvenFix(RELAX_TOPOLOGY, opened))
         explanation.fixes.sort(key=lambda fix: -len(fix.nodes))
         if preemption:
             yield
             with briefly() if self._brief else nullcontext():
-                explanation.notes = self._reclaim(pod)
-                with self._what_if.trial(pod):
-                    explanation.notes = explanation.notes or self._preemption(pod)
+                explanation.notes = list(self._who_would_leave(pod))
         if version == self._cluster.membership_version:
             return explanation
         with self._what_if.trial(pod):  # The verdicts go by rows, which are other nodes' by now.
@@ -163,20 +168,40 @@ class Explainer:
             return []
         return sorted(node.name for node in verdicts.nodes.where(verdicts.fits))
 
-    def _reclaim(self, pod: Pod) -> list[str]:
-        why, found = self._what_if.reclaim(pod) or ("", None)
-        return _naming(f"{why}, by evicting", found.victims) if found else []
+    def _who_would_leave(self, pod: Pod) -> Iterator[str]:
+        start, victims = self._room_for(pod)
+        if victims:
+            yield _naming(start, victims)
+        elif self._cluster.objects(BUDGET):
+            with self._what_if.without_budgets():
+                start, victims = self._room_for(pod)
+            if tight := self._tight_budgets(victims):
+                yield f"but for {some_of(tight)}, {_naming(start, victims)}"
 
-    def _preemption(self, pod: Pod) -> list[str]:
+    def _room_for(self, pod: Pod) -> tuple[str, list[Pod]]:
+        """The start of a note, and the pods that it names."""
+        why, found = self._what_if.reclaim(pod) or ("", None)
+        if found and found.victims:
+            return f"{why}, by evicting", found.victims
         if (victims := self._engine.status.waits_for(pod)) is not None:
-            start = "it is waiting for these victims to leave"
-        elif (found := self._what_if.preemption(pod)) is None:
-            return []
-        elif found.victims:
-            victims, start = found.victims, "it would fit by preempting"
-        else:
-            victims, start = found.awaited, "it would fit once these pods have left"
-        return _naming(start, victims)
+            return "it is waiting for these victims to leave", victims
+        with self._what_if.trial(pod):
+            found = self._what_if.preemption(pod)
+        if found and found.victims:
+            return "it would fit by preempting", found.victims
+        return "it is waiting for these pods to leave", found.awaited if found else []
+
+    def _tight_budgets(self, victims: list[Pod]) -> list[str]:
+        """The API server evicts no pod that has two budgets, whatever they allow."""
+        covering = [self._cluster.budgets(each) for each in victims]
+        counts = Counter(budget.key for each in covering for budget in each)
+        tight = {
+            budget.key: f"the disruption budget {budget.key} (which allows {budget.allowed})"
+            for each in covering
+            for budget in each
+            if len(each) > 1 or counts[budget.key] > budget.allowed
+        }
+        return list(tight.values())
 
     def _elsewhere(self, pod: Pod) -> Iterator[str]:
         """Causes that are not a matter of nodes."""
@@ -212,7 +237,7 @@ def _in_words(objection: Objection) -> str:
     return f"{start} refuse that node and {rest}: {objection.text}"
 
 
-def _naming(start: str, victims: list[Pod]) -> list[str]:
+def _naming(start: str, victims: list[Pod]) -> str:
     shown = ", ".join(f"{victim.key} on {victim.node_name}" for victim in victims[:5])
     more = f" and {len(victims) - 5} more" if len(victims) > 5 else ""
-    return [f"{start}: {shown}{more}"] if victims else []
+    return f"{start}: {shown}{more}"

@@ -73,7 +73,12 @@ class Explanation:
             return None
         # An obstacle that pods leaving would end counts for a little less.
         weights = (each.mask * (1.01 if each.unresolvable else 1) for _, each in verdicts.found)
-        return int(np.argmin(sum(weights)))
+        # Among equals, the one that lacks the smallest part of what the pod asks for.
+        asked = [(name, amount) for name, amount in self.pod.requests.items() if amount]
+        lacking = (
+            np.clip(1 - verdicts.nodes.free(name) / n, 0, 1) / len(asked) for name, n in asked
+        )
+        return int(np.argmin(sum(weights) + sum(lacking) / 200))
 
     def node_as_json(self, position: int) -> Json:
         entry: Json = {"reasons": [reason._asdict() for reason in self.reasons(position)]}

@@ -1,14 +1,11 @@
 """The queue, as `pilotage queues` and `explain` report it."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
-from pilotage.engine.status import QueuePlace, WaitingUnit
-from pilotage.framework import QueueReport, some_of
+from pilotage.engine.clock import timestamp
+from pilotage.engine.status import QueuePlace, WaitingUnit, start_in_words
+from pilotage.framework import QueueReport
 from pilotage.model import Json, Pod, format_amount
-
-# A deadline may be further off than a date can be.
-_LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 def unit_json(unit: WaitingUnit) -> Json:
@@ -66,11 +63,4 @@ def place_notes(place: QueuePlace) -> Iterator[str]:
     behind = f", behind {ahead}" if ahead else ""
     yield f"it is number {place.place:,} of {place.length:,} in Pilotage's queue{behind}"
     if unit.reserved:
-        when = "once pods there have ended, which have no deadline"
-        if unit.expected_start is not None:
-            when = f"by {timestamp(unit.expected_start)}"
-        yield f"room is reserved for it on {some_of(unit.reserved)}, and it will start {when}"
-
-
-def timestamp(moment: float) -> str:
-    return datetime.fromtimestamp(min(moment, _LATEST), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        yield start_in_words(unit)

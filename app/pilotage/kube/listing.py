@@ -18,7 +18,7 @@ class Page(NamedTuple):
     remaining: int
 
 
-async def pages(client: Client, kind: Kind[Any]) -> AsyncIterator[Page]:
+async def pages(client: Client, kind: Kind[Any], **selectors: str) -> AsyncIterator[Page]:
     """A consistent list. The next page is on its way while the caller works on this one."""
     if kind is VERSION:  # It cannot be watched, and so has no resourceVersion.
         yield Page([version_object(await client.call("GET", "/version"))], "", 0)
@@ -26,7 +26,7 @@ async def pages(client: Client, kind: Kind[Any]) -> AsyncIterator[Page]:
 
     def fetch(token: str) -> asyncio.Task[Json]:
         params = {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
-        params |= selectors_of(kind)
+        params |= selectors_of(kind) | selectors
         return asyncio.create_task(client.call("GET", path_of(kind), params, seconds=PAGE_SECONDS))
 
     coming: asyncio.Task[Json] | None = fetch("")

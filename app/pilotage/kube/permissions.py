@@ -54,6 +54,8 @@ def needed(engine: Engine, lease: Lease | None) -> dict[Right, Need]:
         for each in plugin.permissions:
             for verb in each.verbs:
                 needs.setdefault(Right(verb, each.group, each.resource), Need(plugin.name))
+    if engine.policy.source.record_events:
+        needs.setdefault(Right("create", "", "events"), Need("Events on waiting pods", True))
     if lease:
         right = Right("get", "coordination.k8s.io", "leases", lease.namespace, lease.name)
         needs[right] = Need("following the leader")

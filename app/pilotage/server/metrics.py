@@ -19,7 +19,7 @@ from pilotage.server.service import Service
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 MAX_GAUGES_A_PLUGIN = 100
 VERBS = ("filter", "prioritize", "preempt", "bind", "shadow")
-ACTIONS = ("wake", "steer", "recall", "evict", "ungate")
+ACTIONS = ("wake", "steer", "recall", "evict", "ungate", "event")
 TEAM_GAUGES = {
     "held": "What a team's queue holds, in cores, bytes or devices.",
     "guarantee": "What it may always take back.",
@@ -122,7 +122,7 @@ class _Records(Collector):
         yield gauge("gang_plans", "Gangs whose members are arriving.", status.starting_gangs)
         actions = {action: engine.history.actions[action] for action in ACTIONS}
         yield total(
-            "actions", "Pods woken, steered, recalled, evicted, ungated.", actions, "action"
+            "actions", "Pods woken, steered, recalled, evicted, ungated, or given an Event.", actions, "action"
         )
         if isinstance(engine, ShadowEngine):
             meaning = "Placements compared, by the plugin that disagreed."

@@ -2,7 +2,7 @@
 core:
 - {resources: [pods], verbs: [get, list, watch]}
 - {resources: [nodes], verbs: &read [list, watch]}
-- {resources: [pods/binding], verbs: [create]}
+- {resources: [pods/binding, events], verbs: [create]}
 - {resources: [pods/status], verbs: [patch]}
 - {group: policy, resources: [poddisruptionbudgets], verbs: *read}
 - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: *read}

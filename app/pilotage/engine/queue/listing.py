@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from pilotage.engine.clock import Clock
+from pilotage.engine.clock import Clock, timestamp
 from pilotage.engine.errors import PluginError
 from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.queue.admission import Admission
@@ -104,6 +104,16 @@ class Listing:
             self._waiting(entry), place + 1, len(places) + (entry not in places), ahead
         )
 
+    def in_order(self) -> list[Unit]:
+        return [each.unit for each in self._in_order()]
+
+    def blocked(self) -> list[Unit]:
+        return list(self._lanes.blocked)
+
+    def waiting(self, unit: Unit) -> WaitingUnit | None:
+        entry = self._lanes.entries.get(unit)
+        return self._waiting(entry) if entry else None
+
     def totals(self) -> QueueTotals:
         """A replica that does not lead files nobody, and counts them all as waiting."""
         lanes = self._lanes
@@ -155,7 +165,7 @@ class Listing:
             min(each.priority for each in pods),
             min(each.created or self._clock.now() for each in pods),
             any(map(is_gated, pods)),
-            why or (_waiting_for(leaving) if leaving else STARTING),
+            why or (waiting_for(leaving) if leaving else STARTING),
             queue=queue_of(self._profiles.of(pods[0]), pods[0]),
         )
 
@@ -183,5 +193,12 @@ class Listing:
         return f"waiting for {some_of(list(lacking))}" if lacking else "waiting for room"
 
 
-def _waiting_for(leaving: list[Pod]) -> str:
+def start_in_words(unit: WaitingUnit) -> str:
+    when = "once pods there have ended, which have no deadline"
+    if unit.expected_start is not None:
+        when = f"by {timestamp(unit.expected_start)}"
+    return f"room is reserved for it on {some_of(unit.reserved)}, and it will start {when}"
+
+
+def waiting_for(leaving: list[Pod]) -> str:
     return f"room is held for it while pods leave: {some_of([each.key for each in leaving])}"

@@ -116,10 +116,10 @@ def _grouped(engine: Engine) -> Steps[tuple[list[Group], float]]:
     # Hashing a spec is slow, and replicas share theirs.
     number_by_id: dict[int, int] = {}
     numbers: dict[PodSpec, int] = {}
-    pods, newest = list(engine.cluster.pods.values()), 0.0
+    pods, newest, now = list(engine.cluster.pods.values()), 0.0, engine.now()
     for start in range(0, len(pods), _PODS_A_STEP):
         some_pods = pods[start : start + _PODS_A_STEP]
-        newest = max(newest, *(pod.created for pod in some_pods))
+        newest = max([newest, *(pod.created for pod in some_pods if pod.created <= now)])
         for pod in [each for each in some_pods if not each.node_name and each.pending]:
             if (spec := number_by_id.get(id(pod.spec))) is None:
                 spec = number_by_id[id(pod.spec)] = numbers.setdefault(pod.spec, len(numbers))

@@ -1,0 +1,200 @@
+"""Telling people through Events why their pods wait, and who took their room.
+
+An Event changes no pod, so it wakes nobody. They go out one at a time: victims first, and then
+the units at the front. Nothing here changes a decision.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import structlog
+
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.gangs.gangs import Gangs
+from pilotage.engine.history import History
+from pilotage.engine.plan import Purpose
+from pilotage.engine.planner import Planner
+from pilotage.engine.queue.listing import Listing, start_in_words, waiting_for
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.units import Member, Notice, Unit, Units
+from pilotage.framework import Api, ApiError, Reject
+from pilotage.model import Pod
+
+WAITING, PREEMPTED = "Waiting", "Preempted"
+EVERY_SECONDS = 0.25
+# A shorter wait is not worth an Event.
+FIRST_AFTER_SECONDS = 3.0
+# The API server keeps an Event for an hour.
+REPEAT_SECONDS = 3000.0
+# The front of the queue is looked at this often. Each place further back adds a second.
+ROUND_SECONDS = 2.0
+LONGEST_PAUSE_SECONDS = 600.0
+# The rest of a large gang is told once every unit has been.
+MEMBERS_TOLD_FIRST = 8
+MAX_VICTIMS_UNTOLD = 2000
+# A step gives the thread back after this long, and takes a fiftieth of the time at most.
+SLICE_SECONDS = 0.002
+REST_FACTOR = 50
+FORBIDDEN_SECONDS = 300.0
+
+log = structlog.get_logger()
+
+
+# Gives the gist of why a unit waits, and that in words.
+_Describe = Callable[[], tuple[Hashable, str]]
+
+
+class _Event(NamedTuple):
+    pod: Pod
+    reason: str
+    message: str
+
+
+class Notices:
+    def __init__(
+        self,
+        profiles: Profiles,
+        api: Api,
+        clock: Clock,
+        units: Units,
+        planner: Planner,
+        gangs: Gangs,
+        listing: Listing,
+        history: History,
+        *,
+        enabled: bool,
+    ) -> None:
+        self.enabled = enabled
+        self._profiles, self._api, self._clock, self._units = profiles, api, clock, units
+        self._planner, self._gangs, self._listing, self._history = planner, gangs, listing, history
+        self._victims: deque[_Event] = deque(maxlen=MAX_VICTIMS_UNTOLD)
+        self._round: Iterator[Member | None] = iter(())
+        self._round_ends = self._rests_until = -math.inf
+        self._forbidden_until = -math.inf
+
+    def note_stopped(self, victim: Pod) -> None:
+        """kube-scheduler's own Event gives only a UID. A plugin that evicts records its own."""
+        for plan in self._planner.plans if self.enabled else ():
+            if victim.uid in plan.requested and plan.claims and not plan.evicting:
+                there = (each for each in plan.placed if each.node_name == victim.node_name)
+                taker = next(there, plan.placed[0])
+                gang = f" of gang {plan.gang}" if plan.gang else ""
+                message = f"Preempted by pod {taker.key}{gang} on node {victim.node_name}"
+                self._victims.append(_Event(victim, PREEMPTED, message))
+
+    async def step(self) -> None:
+        """Record one Event, if one is due."""
+        if (now := self._clock.now()) < self._forbidden_until:
+            return
+        member = None if self._victims or now < self._rests_until else self._next_member()
+        if member and (notice := member.unit.notice):
+            event, member.told = _Event(member.pod, WAITING, notice.text), notice.since
+        elif self._victims:
+            event = self._victims.popleft()
+        else:
+            return
+        try:
+            await self._api.record_event(*event)
+        except ApiError as error:
+            self._note_failure(error, member)
+        else:
+            self._history.actions["event"] += 1
+
+    def _note_failure(self, error: ApiError, member: Member | None) -> None:
+        """One namespace may refuse too, as when it is being deleted, and must hold up no other."""
+        if forbidden := error.status == 403 and "cannot create resource" in str(error):
+            if self._forbidden_until == -math.inf:
+                log.warning("pods get no Events", error=str(error))
+            self._forbidden_until = self._clock.now() + FORBIDDEN_SECONDS
+        if member and (forbidden or not error.definite):
+            member.told = -math.inf
+
+    def _next_member(self) -> Member | None:
+        started = self._clock.now()
+        if started >= self._round_ends:
+            self._round, self._round_ends = self._untold(), math.inf
+        found = None
+        for found in self._round:
+            if found or self._clock.now() > started + SLICE_SECONDS:
+                break
+        else:
+            self._round_ends = min(self._round_ends, started + ROUND_SECONDS)
+        if found:  # The front comes first again soon, however many are still untold.
+            self._round_ends = min(self._round_ends, started + ROUND_SECONDS)
+        self._rests_until = started + REST_FACTOR * (self._clock.now() - started)
+        return found
+
+    def _untold(self) -> Iterator[Member | None]:
+        """With `None` after each unit. The cluster may change between any two."""
+        later: list[Member] = []
+        for unit, place, describe in self._front_first():
+            if unit.members and (not unit.notice or unit.notice.due <= self._clock.now()):
+                with suppress(PluginError):
+                    self._review(unit, place, describe)
+            members = list(unit.members.values())
+            yield from filter(self._is_untold, members[:MEMBERS_TOLD_FIRST])
+            later += members[MEMBERS_TOLD_FIRST:]
+            yield None
+        yield from filter(self._is_untold, later)
+
+    def _is_untold(self, member: Member) -> bool:
+        notice, pod = member.unit.notice, member.pod
+        if not (notice and notice.text and member.told < notice.since):
+            return False
+        has_waited = self._clock.now() >= pod.created + FIRST_AFTER_SECONDS
+        return has_waited and pod.uid in member.unit.members and self._profiles.serves(pod)
+
+    def _front_first(self) -> Iterator[tuple[Unit, int, _Describe]]:
+        """Those that room is being cleared for, then the queue, and then the other gangs."""
+        members, queued = self._units.members, self._listing.in_order()
+        clearing = (each for each in self._planner.plans if each.leaving and each.claims)
+        first = [members[next(iter(each.claims))].unit for each in clearing]
+        gangs = [each for each in self._units.gangs.values() if not each.queued]
+        yield from ((each, 0, partial(self._of_unit, each)) for each in first)
+        for place, unit in enumerate(queued, 1):
+            yield unit, place, partial(self._in_queue, unit, place, len(queued))
+        for place, unit in enumerate(chain(self._listing.blocked(), gangs)):
+            yield unit, place, partial(self._of_unit, unit)
+
+    def _review(self, unit: Unit, place: int, describe: _Describe) -> None:
+        """A unit whose reason keeps changing is told ever more rarely, down to once a minute."""
+        started, (gist, text) = self._clock.now(), describe()
+        now, notice = self._clock.now(), unit.notice or Notice()
+        if gist != notice.gist or now >= notice.since + REPEAT_SECONDS:
+            notice = Notice(gist, text, now, notice.changes + bool(text))
+        # Laying out a large gang holds up every decision, and so is done seldom.
+        pause = max(place + 2 ** min(notice.changes, 6), 10 * REST_FACTOR * (now - started))
+        unit.notice = notice._replace(text=text, due=now + min(pause, LONGEST_PAUSE_SECONDS))
+
+    def _in_queue(self, unit: Unit, place: int, length: int) -> tuple[Hashable, str]:
+        """Its place is news only once it has halved."""
+        if (waiting := self._listing.waiting(unit)) is None:
+            return None, ""
+        whose = f"gang {unit.gang} is" if unit.gang else "it is"
+        queue = f", for the queue {waiting.queue}" if waiting.queue else ""
+        parts = [
+            f"{whose} number {place:,} of {length:,} in Pilotage's queue{queue}",
+            waiting.reason,
+        ]
+        parts += [start_in_words(waiting)] if waiting.reserved else []
+        start = waiting.expected_start
+        minute = start // 60 if start and start > self._clock.now() else None
+        return (waiting.reason, place.bit_length(), waiting.reserved, minute), "; ".join(parts)
+
+    def _of_unit(self, unit: Unit) -> tuple[Hashable, str]:
+        member = next(iter(unit.members.values()))
+        plan, text = unit.plan or member.plan, ""
+        if plan and plan.leaving and plan.purpose is not Purpose.RESERVATION:
+            return plan.purpose, waiting_for(plan.leaving)
+        if unit.queued:
+            text = "" if plan else self._listing.reason(member.pod)
+        elif unit.gang and not plan and not member.pod.spec.gates:
+            found = self._gangs.cached_refusal(member) or self._gangs.preview(member.pod)
+            text = found.text if isinstance(found, Reject) else ""
+        return text, text

@@ -1,0 +1,100 @@
+"""What a pod and its Events tell someone who may read only their own namespace."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pilotage.model import BadInput, Fields, Json, Pod, decision
+
+# Those that say why a pod waits, or why it had to go.
+REASONS = frozenset(
+    {"Waiting", "FailedScheduling", "Preempted", "PreemptionRefused", "Reclaimed", "Moved"}
+    | {"TriggeredScaleUp", "NotTriggerScaleUp", "Nominated"}
+)
+
+
+class PodEvent(NamedTuple):
+    """`time` is when it last happened, and `uid` that of its pod."""
+
+    time: float
+    source: str
+    reason: str
+    message: str
+    name: str
+    uid: str
+
+
+def parse_event(raw: Json) -> PodEvent:
+    fields = Fields(raw)
+    pod, series = fields.child("involvedObject"), fields.child("series")
+    time = (
+        series.time("lastObservedTime") or fields.time("lastTimestamp") or fields.time("eventTime")
+    )
+    source = fields.child("source").text("component") or fields.text("reportingComponent")
+    told = fields.text("reason"), fields.text("message")
+    return PodEvent(time or 0, source, *told, pod.text("name"), pod.text("uid"))
+
+
+@dataclass
+class TenantView:
+    """`pod` is `None` if it is gone. `events` has the latest of each reason and source."""
+
+    key: str
+    pod: Pod | None
+    events: list[PodEvent]
+    notes: list[str] = field(default_factory=list)
+    decision: Json | None = None
+
+    @property
+    def state(self) -> str:
+        pod = self.pod
+        if pod is None:
+            return "is gone"
+        if pod.pending:
+            nominated = f", and is nominated for {pod.nominated_node}" if pod.nominated_node else ""
+            return f"is pending{nominated}"
+        where = f" on {pod.node_name}" if pod.node_name else ""
+        return f"{'has ended' if pod.finished else 'is terminating' if pod.terminating else 'is'}{where}"
+
+    def as_json(self) -> Json:
+        """With the keys of a full explanation."""
+        events = [
+            {
+                "time": each.time,
+                "source": each.source,
+                "reason": each.reason,
+                "message": each.message,
+            }
+            for each in self.events
+        ]
+        return {
+            "pod": self.key,
+            **({"decision": self.decision} if self.decision else {}),
+            "chosen": None,
+            "message": self.pod.failure if self.pod else "",
+            "nodes": {},
+            "fixes": [],
+            "closest": None,
+            "notes": self.notes,
+            "events": events,
+        }
+
+
+def view_of(key: str, pod: Pod | None, events: list[PodEvent], unseen: list[str]) -> TenantView:
+    """`events` are those of the pod's name. `unseen` names the kinds that may not be listed."""
+    own = [each for each in sorted(events) if pod is None or each.uid == pod.uid]
+    latest = {(each.source, each.reason): each for each in own if each.reason in REASONS}
+    view = TenantView(key, pod, sorted(latest.values()))
+    if pod and not pod.pending:  # Why it waited is over.
+        view.events = [each for each in view.events if each.time > (pod.scheduled or 0)]
+    if pod and pod.pending and pod.spec.gates:
+        view.notes.append(f"it has scheduling gates ({', '.join(pod.spec.gates)})")
+    if pod and pod.decision and pod.node_name:
+        try:
+            view.decision = decision.read(pod.decision, pod.node_name)
+        except BadInput as error:
+            view.notes.append(f"its annotation {decision.DECISION} is ignored: {error}")
+    view.notes.append(
+        f"you may not list {' or '.join(unseen)}, so no node was judged and no fix was tried. "
+        "This is what the pod and its Events say"
+    )
+    return view

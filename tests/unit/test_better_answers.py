@@ -1,0 +1,98 @@
+"""What `explain`, `diagnose` and the log say in cases that are easy to misread."""
+
+import json
+import time
+
+from structlog.testing import capture_logs
+
+from pilotage.insight.explainer import Explainer
+from pilotage.testing import node, pod
+from tests.support.objects import RACK, budget, created, gang, gpu_quota, unschedulable
+from tests.support.rig import Rig
+from tests.support.serving import pilotage, policy
+
+
+def explained(rig, name):
+    with Explainer(rig.engine).explaining(rig.pod(name)) as explanation:
+        return explanation.as_json()
+
+
+def run(folder, command, *objects, config=None):
+    (folder / "c.json").write_text(json.dumps({"kind": "List", "items": objects}))
+    (folder / "p.json").write_text(json.dumps(config))
+    flags = ("--config", "p.json") if config else ()
+    return pilotage(
+        command, "--snapshot", "c.json", "-o", "json", *flags, folder=folder
+    ).stdout.decode()
+
+
+def test_the_budget_that_stops_a_preemption_is_named():
+    old = pod("old", gpu=8, node="a", labels={"app": "old"})
+    objects = (
+        node("a", gpu=8),
+        old,
+        budget("keep", {"app": "old"}, 0),
+        pod("new", gpu=8, priority=9),
+    )
+    rig = Rig(*objects, enabled=["PreemptionGuard"])
+    assert explained(rig, "new")["notes"] == [
+        "but for the disruption budget default/keep (which allows 0), "
+        "it would fit by preempting: default/old on a"
+    ]
+    assert rig.preempt("new", a=["old"]) == {}
+
+
+def test_a_condition_from_another_policy_is_pointed_out(tmp_path):
+    said = "0/1 nodes are available: 1 node(s) would exceed quota team for nvidia.com/gpu. pre"
+    objects = node("h0", gpu=8), unschedulable(pod("new", gpu=1), said)
+    (note,) = json.loads(run(tmp_path, "explain", *objects))[0]["notes"]
+    assert "last said node(s) would exceed quota team for nvidia.com/gpu. Unless" in note
+    same = unschedulable(
+        pod("new", gpu=9), "0/1 nodes are available: 1 Insufficient nvidia.com/gpu."
+    )
+    assert json.loads(run(tmp_path, "explain", objects[0], same))[0]["notes"] == []
+
+
+def test_the_closest_node_lacks_the_least(tmp_path):
+    held = pod("x", gpu=8, node="a"), pod("y", gpu=1, node="b")
+    found = run(tmp_path, "diagnose", node("a", gpu=8), node("b", gpu=8), *held, pod("new", gpu=8))
+    assert "closest is b: 1 short" in found
+
+
+def test_relaxing_a_gangs_topology_is_a_fix():
+    nodes = [node(name, gpu=8, labels={"rack": name}) for name in "ab"]
+    found = explained(Rig(*nodes, *gang("job", 2, gpu=8, annotations=RACK)), "job-0")
+    text = "make the gang's required topology a preferred one"
+    assert found["fixes"] == [{"text": text, "nodes": ["a", "b"]}]
+
+
+def test_a_gang_whose_victims_are_leaving_waits_for_them():
+    victims = [pod(f"v-{name}", gpu=8, node=name) for name in "ab"]
+    rig = Rig(node("a", gpu=8), node("b", gpu=8), *victims, *gang("job", 2, gpu=8, priority=9))
+    for name in ("v-a", "v-b"):
+        rig.change(name, terminating=True, preempted=True, deletion_time=rig.now + 30)
+    assert explained(rig, "job-0")["notes"][0] == (
+        "it is waiting for these pods to leave: default/v-a on a, default/v-b on b"
+    )
+
+
+def test_a_quota_that_holds_too_much_is_exceeded(tmp_path):
+    objects = node("a", gpu=32), pod("old", gpu=32, node="a")
+    for limit, word in ((16, "exceeded"), (32, "reached")):
+        config = policy(enabled=["PoolQuota"], args=gpu_quota(limit))
+        assert f"Quota team is {word}" in run(tmp_path, "diagnose", *objects, config=config)
+
+
+def test_a_pod_that_is_dated_ahead_makes_no_other_overdue(tmp_path):
+    now = time.time()
+    pods = *created(now - 5, pod("new", cpu=1)), *created(now + 3600, pod("odd", node="a"))
+    assert "overdue" not in run(tmp_path, "diagnose", node("a"), *pods)
+    assert "overdue" in run(tmp_path, "diagnose", node("a"), *pods, *created(now - 900, pod("old")))
+
+
+def test_the_log_names_the_node_that_the_scores_belong_to():
+    with capture_logs() as lines:
+        rig = Rig(node("a"), node("b"), pod("old", cpu=4, node="a"), pod("new", cpu=1))
+        rig.engine.prioritize(rig.pod("new"), ["a", "b"])
+    assert lines[-1]["node"] == "b"
+    assert lines[-1]["scores"]
