@@ -10,7 +10,6 @@ from pilotage.framework import (
     SKIP,
     Arguments,
     Device,
-    DeviceVerdict,
     Finding,
     NodeInfo,
     Nodes,
@@ -19,11 +18,9 @@ from pilotage.framework import (
     Reject,
     Rejection,
     Skip,
-    WantedDevices,
     some_of,
 )
-from pilotage.model import Kind, Object, Owner
-from pilotage.model.devices import GPU
+from pilotage.model import GPU, Kind, Object, Owner
 from pilotage.model.frozen import EMPTY, FrozenMap
 from pilotage.model.resource_claims import (
     CANNOT_ALLOCATE,
@@ -35,6 +32,7 @@ from pilotage.model.resource_claims import (
     ResourceClaim,
 )
 from pilotage.model.selectors import named_node
+from pilotage.model.wanted_devices import Verdict, Wanted
 
 MAX_NOTES = 5
 
@@ -50,22 +48,21 @@ class DynamicResources(Plugin):
     kinds = DEVICE_KINDS
     recheck = "node"
 
-    def pre_filter(self, pod: Pod) -> WantedDevices | Reject | Skip:
+    def pre_filter(self, pod: Pod) -> Wanted | Reject | Skip:
         if (wanted := self.cluster.devices.wanted(pod)) is None:
             return SKIP
         return Reject(wanted.problem, unresolvable=True) if wanted.problem else wanted
 
-    def filter_nodes(self, _pod: Pod, nodes: Nodes, wanted: WantedDevices) -> Iterator[Rejection]:
+    def filter_nodes(self, _pod: Pod, nodes: Nodes, wanted: Wanted) -> Iterator[Rejection]:
         verdicts = self.cluster.devices.verdicts(wanted, nodes)
-        refused = verdicts >= DeviceVerdict.TAKEN
+        refused = verdicts >= Verdict.TAKEN
         if np.count_nonzero(refused):
             detail = partial(self._detail, wanted)
-            yield Rejection(verdicts == DeviceVerdict.TAKEN, CANNOT_ALLOCATE, detail=detail)
-            for verdict, text in (
-                (DeviceVerdict.LACKING, CANNOT_ALLOCATE),
-                (DeviceVerdict.SELECTOR_FAILS, "a device selector failed"),
-            ):
-                yield Rejection(verdicts == verdict, text, detail=detail, unresolvable=True)
+            yield Rejection(verdicts == Verdict.TAKEN, CANNOT_ALLOCATE, detail=detail)
+            lacking, failing = verdicts == Verdict.LACKING, verdicts == Verdict.SELECTOR_FAILS
+            yield Rejection(lacking, CANNOT_ALLOCATE, detail=detail, unresolvable=True)
+            error = partial(self.cluster.devices.shortfall, wanted)
+            yield Rejection(failing, "a device selector failed", detail=error, unresolvable=True)
         for entry, terms in wanted.pins:
             elsewhere = ~(nodes.pick(self.cluster.matching_any(terms)) | refused)
             refused = refused | elsewhere
@@ -109,7 +106,7 @@ class DynamicResources(Plugin):
             changed.append((RESOURCE_CLAIM, claim.allocated(allocation, pod.uid)))
         return changed
 
-    def _detail(self, wanted: WantedDevices, node: NodeInfo) -> str:
+    def _detail(self, wanted: Wanted, node: NodeInfo) -> str:
         devices = self.cluster.devices
         holders = dict.fromkeys(key for each in devices.on(node) for key in each.holders)
         held = f"; held by {some_of(holders)}" if holders else ""

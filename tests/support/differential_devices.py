@@ -135,7 +135,8 @@ def make_pod(dice, name, made):
         # Not `deviceclass.resource.kubernetes.io/mig`: 1.34 takes no notice of such a name.
         named = [GPU, GPU, "example.com/nic"]
         extended = {dice.choice(named): dice.randint(1, 3)}
-    for i in range(dice.choice([0, 0, 1] if extended else [1, 1, 1, 2])):
+    # Beside a claim, 1.34 asks devices even for what a node's device plugin has.
+    for i in range(dice.choice([0] if GPU in extended else [0, 1] if extended else [1, 1, 1, 2])):
         own = f"{name}-{i}"
         if i == 0 and dice.chance(0.2):
             entries.append(

@@ -21,15 +21,16 @@ COPIES = {
     *(Registry().get(name).__module__ for name in DEFAULT_PROFILE if name in Registry().names),
 }
 # What the page leaves to the copies of kube-scheduler's plugins.
-FOLLOWS_KUBE_SCHEDULER = tuple(
+FOLLOWS_KUBE_SCHEDULER = ("pilotage.cluster.devices.",)
+FOLLOWS_KUBE_SCHEDULER += tuple(
     f"pilotage.model.{name}"
     for name in (
         *("affinity.", "selectors.", "taints.", "storage.", "volumes.", "pod.Pod.disks"),
         *("pod_spec.HostPort.", "pod_spec.PodSpec.host_ports", "pod_spec.PodSpec.pod_affinity"),
         *("pod_spec.PodSpec.spread", "workloads.Service.", "workloads.Controller."),
-        *("devices.", "resource_claims."),
+        *("devices.", "resource_claims.", "wanted_devices."),
     )
-) + ("pilotage.cluster.devices.",)
+)
 TRESPASSER = """
 from pilotage.framework import NodeInfo, Plugin, Pod
 

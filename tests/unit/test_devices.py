@@ -232,6 +232,14 @@ def test_a_class_serves_an_extended_resource_where_no_device_plugin_does(plugins
     assert sorted(map(str, placed)) == ["None", "large", "plugin", "small"]
 
 
+def test_a_claim_beside_a_device_plugins_resource_is_unknown():
+    cards = resource_slice("plugin", gpus(1), driver="nic")
+    classes = device_class(extendedResourceName=GPU), device_class("nic", 'device.driver == "nic"')
+    world = cluster(node("plugin", gpu=1), cards, *classes, template("t", ask(of="nic")))
+    assert world.fits(both := pod("job", gpu=1, **using("t"))) == ["plugin"]
+    assert "device plugin as well" in notes(world, both)
+
+
 def test_a_class_always_serves_the_resource_of_its_own_name():
     asked = pod("job", resources={f"deviceclass.resource.kubernetes.io/{NVIDIA}": 3})
     assert fleet().reasons(asked) == {"plain": CANNOT, "small": CANNOT}

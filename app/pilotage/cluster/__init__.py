@@ -2,8 +2,6 @@
 
 from pilotage.cluster.arrays import Floats, Ints, Mask
 from pilotage.cluster.cluster import Cluster
-from pilotage.cluster.devices.stock import Verdict as DeviceVerdict
-from pilotage.cluster.devices.view import Wanted as WantedDevices
 from pilotage.cluster.node_info import NodeInfo
 from pilotage.cluster.nodes import Nodes
 from pilotage.cluster.queries import ClusterView
@@ -12,12 +10,10 @@ from pilotage.cluster.selector_index import PodQuery
 __all__ = [
     "Cluster",
     "ClusterView",
-    "DeviceVerdict",
     "Floats",
     "Ints",
     "Mask",
     "NodeInfo",
     "Nodes",
     "PodQuery",
-    "WantedDevices",
 ]

@@ -2,14 +2,12 @@
 
 from pilotage.cluster import (
     ClusterView,
-    DeviceVerdict,
     Floats,
     Ints,
     Mask,
     NodeInfo,
     Nodes,
     PodQuery,
-    WantedDevices,
 )
 from pilotage.framework.api import Api, ApiError, Room
 from pilotage.framework.events import (
@@ -36,7 +34,6 @@ __all__ = [
     "Arguments",
     "ClusterView",
     "Device",
-    "DeviceVerdict",
     "Event",
     "Evict",
     "Finding",
@@ -66,7 +63,6 @@ __all__ = [
     "Subgroup",
     "Unit",
     "WaitFor",
-    "WantedDevices",
     "evict_all",
     "filter_plugin",
     "score_plugin",

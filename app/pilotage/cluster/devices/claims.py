@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from pilotage.cluster.devices.inventory import Inventory
 from pilotage.cluster.placements import Placements
@@ -20,20 +19,7 @@ from pilotage.model.resource_claims import (
     ResourceClaim,
     ResourceClaimTemplate,
 )
-
-
-class Use(NamedTuple):
-    """One claim of a pod. One that is still to be made has only its template's `spec`.
-
-    `shared` is the key of a claim that the pod names, as others may. `problem` is why
-    kube-scheduler would not look at any node. With neither, what it asks for is not known.
-    """
-
-    entry: str
-    shared: str = ""
-    spec: ClaimSpec | None = None
-    claim: ResourceClaim | None = None
-    problem: str = ""
+from pilotage.model.wanted_devices import Use
 
 
 class Claims:

@@ -7,39 +7,20 @@ import numpy as np
 
 from pilotage.cluster.arrays import Ints, Mask
 from pilotage.cluster.columns import Columns
-from pilotage.cluster.devices.claims import Claims, Use
+from pilotage.cluster.devices.claims import Claims
 from pilotage.cluster.devices.inventory import Inventory, Selection, pool_of, reaches
-from pilotage.cluster.devices.stock import Outcome, Stock, Verdict, allocate
+from pilotage.cluster.devices.stock import Outcome, Stock, allocate
 from pilotage.cluster.idle import IdleCache
 from pilotage.cluster.node_info import NodeInfo
 from pilotage.cluster.nodes import Nodes
 from pilotage.cluster.store import Store
 from pilotage.model import Pod
 from pilotage.model.devices import ResourceSlice
-from pilotage.model.resource_claims import EXTENDED, ClaimSpec, Request, ResourceClaim
+from pilotage.model.resource_claims import EXTENDED, ClaimSpec, ResourceClaim
+from pilotage.model.wanted_devices import Ask, Use, Verdict, extended_on
 
 MAX_TABLES = 128
-
-
-class Ask(NamedTuple):
-    """What is still to be allocated for a pod.
-
-    An `extended` request is left to the device plugin on a node that has one for that resource.
-    """
-
-    claims: tuple[ClaimSpec, ...]
-    extended: tuple[Request, ...]
-
-    @property
-    def requests(self) -> Iterator[Request]:
-        for spec in self.claims:
-            for alternatives in spec.requests:
-                yield from alternatives
-        yield from self.extended
-
-    def on(self, node: NodeInfo) -> tuple[ClaimSpec, ...]:
-        extended = extended_on(self.extended, node)
-        return (*self.claims, extended) if extended else self.claims
+_BESIDE_A_PLUGIN = "kube-scheduler 1.34 does not let a pod with claims use a device plugin as well"
 
 
 class Judged(NamedTuple):
@@ -125,7 +106,7 @@ class Fitting:
         claims, seen = self._claims, {""}
         for pod in node.pods:
             uses = claims.of(pod) if pod.spec.claim_sources else []
-            if extended := extended_on(claims.extended_requests(pod), node):
+            if extended := extended_on(claims.extended_requests(pod), node.node):
                 uses.append(Use(EXTENDED, spec=extended, claim=claims.extended_claim(pod)))
             for use in uses:
                 counted = use.shared and use.shared in seen
@@ -152,7 +133,7 @@ class Fitting:
         local = self._inventory.local.get(node.name, ())
         reached = [each for each in self._inventory.remote if each.key in remote]
         stock = Stock(self._inventory, [*local, *(e for e in reached if reaches(e, node.node))])
-        if not (specs := ask.on(node)):
+        if not (specs := ask.on(node.node)):
             return stock, Outcome(Verdict.FITS)
         usage = self._usage.get(node.row)
         if but or usage is None or usage.generation != node.generation:
@@ -169,7 +150,10 @@ class Fitting:
         needs = tuple(map(stock.need, specs))
         rivals = tuple(map(stock.need, usage.coming))
         rivals = tuple(each for each in rivals if any(each.reach & own.reach for own in needs))
-        return stock, allocate(needs, rivals, taken, stock.shareable)
+        outcome = allocate(needs, rivals, taken, stock.shareable)
+        if ask.extended and any(node.node.allocatable.get(each.name) for each in ask.extended):
+            outcome = outcome._replace(doubt=_BESIDE_A_PLUGIN)
+        return stock, outcome
 
     def _remote(self, ask: Ask) -> dict[str, int]:
         """By the key of each such slice, its devices that are taken."""
@@ -180,8 +164,3 @@ class Fitting:
         """Nobody allocates for a pod that was given its node by hand, so it never starts."""
         known = self._pods.get(pod.key) if use.claim else None
         return bool(known and known.node_name and known.phase == "Pending" and not known.ready)
-
-
-def extended_on(requests: tuple[Request, ...], node: NodeInfo) -> ClaimSpec | None:
-    left = tuple((each,) for each in requests if not node.node.allocatable.get(each.name))
-    return ClaimSpec(left) if left else None

@@ -1,6 +1,5 @@
 """One node's devices in a row, and whether some claims can be allocated from them."""
 
-import enum
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,16 +8,7 @@ from pilotage.cluster.devices.inventory import Inventory, Selection
 from pilotage.cluster.devices.solver import Answer, Pick, Want, solve
 from pilotage.model.devices import ResourceSlice, SliceDevice, Value, attribute_key
 from pilotage.model.resource_claims import MAX_DEVICES, ClaimSpec, Request, has_all_later
-
-
-class Verdict(enum.IntEnum):
-    """What is not modelled is taken to allow the claims, so only a rejection is certain."""
-
-    FITS = 0
-    TAKEN = 1
-    # It would not fit even if no device were taken.
-    LACKING = 2
-    SELECTOR_FAILS = 3
+from pilotage.model.wanted_devices import Verdict
 
 
 class Need(NamedTuple):

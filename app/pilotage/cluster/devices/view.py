@@ -7,10 +7,10 @@ import numpy as np
 
 from pilotage.cluster.arrays import Ints, Mask
 from pilotage.cluster.columns import Columns
-from pilotage.cluster.devices.claims import Claims, Use
-from pilotage.cluster.devices.fitting import Ask, Fitting, extended_on
+from pilotage.cluster.devices.claims import Claims
+from pilotage.cluster.devices.fitting import Fitting
 from pilotage.cluster.devices.inventory import Inventory
-from pilotage.cluster.devices.stock import Stock, Verdict
+from pilotage.cluster.devices.stock import Stock
 from pilotage.cluster.node_info import NodeInfo
 from pilotage.cluster.nodes import Nodes
 from pilotage.cluster.placements import Placements
@@ -26,20 +26,7 @@ from pilotage.model.resource_claims import (
     DeviceId,
 )
 from pilotage.model.selectors import NodeTerms, named_node
-
-
-class Wanted(NamedTuple):
-    """A pod's claims as they stand. With a `problem`, the pod can go nowhere.
-
-    `open` are those to be allocated, and go with `ask.claims`. The others hold the pod to the nodes
-    of their `pins`, each under its entry's name, and give it `gpus` that no other pod counts.
-    """
-
-    ask: Ask
-    open: tuple[Use, ...] = ()
-    pins: tuple[tuple[str, NodeTerms], ...] = ()
-    gpus: int = 0
-    problem: str = ""
+from pilotage.model.wanted_devices import Ask, Use, Verdict, Wanted, extended_on
 
 
 class Picked(NamedTuple):
@@ -152,7 +139,7 @@ class Devices:
             return []
         stock, outcome = self._fitting.allocate(wanted.ask, node, but=pod.uid)
         uses, picks, found = list(wanted.open), list(outcome.picks), []
-        if extended := extended_on(wanted.ask.extended, node):
+        if extended := extended_on(wanted.ask.extended, node.node):
             uses.append(Use(EXTENDED, spec=extended, claim=self._claims.extended_claim(pod)))
         for use in uses if picks else ():
             own = sum(picks.pop(0).devices for _ in (use.spec.requests if use.spec else ()))
@@ -188,8 +175,9 @@ class Devices:
         if outcome.error or not stock.slices:
             return outcome.error or "the node has no devices"
         taken = sum(self._fitting.holders(stock))
+        taken |= sum(devices for _, devices in self._fitting.expected(node, stock, taken))
         return "; ".join(
-            line for spec in wanted.ask.on(node) for line in _found(stock, spec, taken)
+            line for spec in wanted.ask.on(node.node) for line in _found(stock, spec, taken)
         )
 
     def on(self, node: NodeInfo) -> list[Held]:
