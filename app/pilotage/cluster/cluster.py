@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
@@ -15,6 +16,7 @@ from pilotage.cluster.placements import PodCounter, Trial
 from pilotage.cluster.queries import ClusterView
 from pilotage.model import NODE, POD, Kind, Node, Object, Pod
 from pilotage.model.resource_claims import DEVICE_KINDS
+from pilotage.model.version import VERSION
 
 T = TypeVar("T", bound=Object)
 # Told of each real change: the kind, the old object and the new one. Either may be `None`.
@@ -47,8 +49,15 @@ class Cluster(ClusterView):
         return self._placements.membership_version
 
     def resolved(self, found: T) -> T:
-        """An object as it would be stored: a pod has the GPUs of its resource claims added."""
-        return cast(T, self._devices.resolved(found)) if isinstance(found, Pod) else found
+        """An object as it would be stored.
+
+        A pod has the GPUs of its resource claims added, and its resize counted as by this release.
+        """
+        if not isinstance(pod := found, Pod):
+            return found
+        if pod.spec.resizing and (spec := pod.spec.counted_by(self.version)) is not pod.spec:
+            pod = replace(pod, spec=spec)
+        return cast(T, self._devices.resolved(pod))
 
     def put(self, kind: Kind[T], new: T) -> None:
         old = self.objects(kind).get(new.key)
@@ -156,6 +165,8 @@ class Cluster(ClusterView):
         if kind is POD or kind is NODE:  # Not those of a narrowed kind, which are second copies.
             self._follow(kind, key, old, new)
         concerned = self._devices.follow(kind, old, new)
+        if kind is VERSION:
+            concerned = [key for key, pod in self.pods.items() if pod.spec.resizing]
         for observer in self.observers:
             observer(kind, old, new)
         if concerned:

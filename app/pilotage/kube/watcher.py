@@ -12,7 +12,7 @@ import structlog
 from pilotage.cluster import Cluster
 from pilotage.framework import ApiError
 from pilotage.kube.client import Client, Throttled, path_of, selectors_of
-from pilotage.kube.listing import Page, pages
+from pilotage.kube.listing import Page, is_from_the_future, pages
 from pilotage.model import BadInput, Json, Kind
 from pilotage.model.resource_claims import DEVICE_KINDS
 
@@ -111,6 +111,10 @@ class Watcher:
             log.warning("cannot list", kind=self.kind.name, error=str(refusal))
 
     async def _step(self) -> None:
+        # A watch from the future is accepted, and stays empty. A restore breaks the connection.
+        broken = self.error and self._version
+        if broken and await is_from_the_future(self._client, self.kind, self._version):
+            self._version = ""
         if self._version:
             # After a failure, a short watch shows soonest that all is well again.
             await self._watch(1 if self.error else self._watch_seconds)
@@ -118,7 +122,7 @@ class Watcher:
             self._cluster.set_access(self.kind)
             return
         await self.relist()
-        if not self._version:  # Its definition is not installed, but may be later.
+        if not self._version:  # It cannot be watched: its definition may be installed later.
             self.error = ""
             await asyncio.sleep(ABSENT_SECONDS)
 

@@ -15,6 +15,7 @@ from pilotage.model.meta import Kind, Meta, Object
 from pilotage.model.pod_spec import (
     CONTAINER_KEYS,
     CONTAINER_STATUS_KEYS,
+    POD_STATUS_KEYS,
     SPEC_KEYS,
     PodSpec,
     parse_pod_spec,
@@ -196,9 +197,10 @@ SPEC_PATHS = (
     *SPEC_KEYS,
     *(f"{part}.{key}" for part in ("containers", "initContainers") for key in CONTAINER_KEYS),
     *(f"volumes.{path}" for path in ("name", "persistentVolumeClaim", "ephemeral", *DISK_PATHS)),
-    *("nodeName", "runtimeClassName"),
+    *("nodeName", "runtimeClassName", "volumes.image.reference"),
 )
 _STATUS_PATHS = (
+    *POD_STATUS_KEYS,
     *("resourceClaimStatuses", "extendedResourceClaimStatus.resourceClaimName"),
     *("phase", "nominatedNodeName", "startTime", "containerStatuses.state.running"),
     *("containerStatuses.state.waiting.reason", "initContainerStatuses.state.waiting.reason"),
