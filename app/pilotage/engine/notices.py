@@ -75,7 +75,7 @@ class Notices:
         self._planner, self._gangs, self._listing, self._history = planner, gangs, listing, history
         self._victims: deque[_Event] = deque(maxlen=MAX_VICTIMS_UNTOLD)
         self._round: Iterator[Member | None] = iter(())
-        self._round_ends = self._rests_until = -math.inf
+        self._round_ends = self._rests_until = clock.now()
         self._forbidden_until = -math.inf
 
     def note_stopped(self, victim: Pod) -> None:
@@ -117,7 +117,8 @@ class Notices:
 
     def _next_member(self) -> Member | None:
         started = self._clock.now()
-        if started >= self._round_ends:
+        # A unit that has just changed is missing from the order, until the loop's next step.
+        if started >= self._round_ends + (0 if self._listing.is_complete else ROUND_SECONDS):
             self._round, self._round_ends = self._untold(), math.inf
         found = None
         for found in self._round:

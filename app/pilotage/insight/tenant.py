@@ -52,8 +52,8 @@ class TenantView:
         if pod.pending:
             nominated = f", and is nominated for {pod.nominated_node}" if pod.nominated_node else ""
             return f"is pending{nominated}"
-        where = f" on {pod.node_name}" if pod.node_name else ""
-        return f"{'has ended' if pod.finished else 'is terminating' if pod.terminating else 'is'}{where}"
+        state = "has ended" if pod.finished else "is terminating" if pod.terminating else "is"
+        return f"{state} on {pod.node_name}" if pod.node_name else state
 
     def as_json(self) -> Json:
         """With the keys of a full explanation."""

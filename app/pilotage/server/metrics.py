@@ -122,7 +122,10 @@ class _Records(Collector):
         yield gauge("gang_plans", "Gangs whose members are arriving.", status.starting_gangs)
         actions = {action: engine.history.actions[action] for action in ACTIONS}
         yield total(
-            "actions", "Pods woken, steered, recalled, evicted, ungated, or given an Event.", actions, "action"
+            "actions",
+            "Pods woken, steered, recalled, evicted, ungated, or given an Event.",
+            actions,
+            "action",
         )
         if isinstance(engine, ShadowEngine):
             meaning = "Placements compared, by the plugin that disagreed."

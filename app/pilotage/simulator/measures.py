@@ -58,7 +58,9 @@ def gpus(simulation: Simulation) -> tuple[Floats, Floats]:
     """How many GPUs each node has, and how many are in use. A share counts as a fraction."""
     nodes = simulation.cluster.all_nodes()
     capacity, used = nodes.allocatable(GPU).astype(float), nodes.requested(GPU).astype(float)
-    if hook := next(iter(simulation.engine.profiles.hooks("devices")), None):
+    for hook in {
+        each.plugin: each for each in simulation.engine.profiles.hooks("devices")
+    }.values():
         for position, node in enumerate(nodes):
             if (devices := hook.quietly(node)) is not SKIP and devices:
                 capacity[position] = len(devices)

@@ -104,6 +104,10 @@ class Listing:
             self._waiting(entry), place + 1, len(places) + (entry not in places), ahead
         )
 
+    @property
+    def is_complete(self) -> bool:
+        return not self._lanes.changed
+
     def in_order(self) -> list[Unit]:
         return [each.unit for each in self._in_order()]
 
