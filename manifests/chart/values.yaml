@@ -63,6 +63,10 @@ serviceMonitor:
 alerts:
   enabled: false
   labels: {}
+# A ConfigMap with the label `grafana_dashboard`, which Grafana's sidecar loads.
+grafanaDashboard:
+  enabled: false
+  labels: {}
 
 # Lets Pilotage patch pods, to remove the gate `pilotage/queue`. Our queue plugins and
 # `routing.gate` imply it. Set it for a queue plugin of your own, or while gated pods remain.

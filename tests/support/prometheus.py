@@ -10,6 +10,21 @@ from tests.support.http_stub import HttpStub
 from tests.support.processes import Process, free_port
 
 
+def start_prometheus(folder, job, port):
+    """Its process and its address, once it answers. It scrapes that port twice a second."""
+    targets = [{"targets": [f"127.0.0.1:{port}"]}]
+    scrape = {"job_name": job, "scrape_interval": "500ms", "static_configs": targets}
+    (folder / "prometheus.json").write_text(json.dumps({"scrape_configs": [scrape]}))
+    address = f"127.0.0.1:{free_port()}"
+    command = [
+        *(binaries.prometheus(), f"--config.file={folder / 'prometheus.json'}"),
+        *(f"--storage.tsdb.path={folder / 'data'}", f"--web.listen-address={address}"),
+    ]
+    process = Process(command, folder / "prometheus.log")
+    process.wait_until(lambda: "Server is ready" in process.output(), "Prometheus")
+    return process, f"http://{address}"
+
+
 class Prometheus:
     """`usage` gives each node's cores and bytes, which a pod `on-NODE` uses.
 
@@ -18,23 +33,11 @@ class Prometheus:
     """
 
     def __init__(self, folder, usage):
-        program = binaries.prometheus()
+        binaries.prometheus()  # It may have to be fetched, which the samples must not wait for.
         self._usage = usage
         self._start = int(time.time()) - 180
         self._exporter = HttpStub(self._scrape)
-        job = {
-            "job_name": "cadvisor",
-            "scrape_interval": "500ms",
-            "static_configs": [{"targets": [f"127.0.0.1:{self._exporter.port}"]}],
-        }
-        (folder / "prometheus.json").write_text(json.dumps({"scrape_configs": [job]}))
-        address = f"127.0.0.1:{free_port()}"
-        self.url = f"http://{address}"
-        command = [
-            *(program, f"--config.file={folder / 'prometheus.json'}"),
-            *(f"--storage.tsdb.path={folder / 'data'}", f"--web.listen-address={address}"),
-        ]
-        self.process = Process(command, folder / "prometheus.log")
+        self.process, self.url = start_prometheus(folder, "cadvisor", self._exporter.port)
         try:
             self.process.wait_until(self._caught_up, "Prometheus to have three minutes of samples")
         except BaseException:

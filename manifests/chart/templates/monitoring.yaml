@@ -38,3 +38,19 @@ metadata:
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
+{{- if (.Values.grafanaDashboard).enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "pilotage.name" . }}-grafana
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    grafana_dashboard: "1"
+    {{- with .Values.grafanaDashboard.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+data:
+  pilotage.json: |
+    {{- .Files.Get "files/grafana.json" | nindent 4 }}
+{{- end }}
