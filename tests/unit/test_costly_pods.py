@@ -81,7 +81,7 @@ def test_past_a_limit_that_pod_alone_gets_an_error(what, most):
         f"pod default/past has {most + 1:,} {what}, and Pilotage's limit is {most:,}"
     )
     assert rig.filter("other")
-    assert f"{most:,} {what}" in (ROOT / "docs" / "operations.md").read_text()
+    assert f"{most:,} {what}" in (ROOT / "docs" / "server.md").read_text()
 
 
 @pytest.mark.parametrize(("what", "most"), ALL_LIMITS.items())
