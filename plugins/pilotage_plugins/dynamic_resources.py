@@ -11,6 +11,7 @@ from pilotage.framework import (
     Arguments,
     Device,
     Finding,
+    Floats,
     NodeInfo,
     Nodes,
     Plugin,
@@ -33,6 +34,7 @@ from pilotage.model.resource_claims import (
 )
 from pilotage.model.selectors import named_node
 from pilotage.model.wanted_devices import Verdict, Wanted
+from pilotage_plugins.shared.scaling import percent_of_highest
 
 MAX_NOTES = 5
 
@@ -47,6 +49,7 @@ class DynamicResources(Plugin):
 
     kinds = DEVICE_KINDS
     recheck = "node"
+    normalized = True
 
     def pre_filter(self, pod: Pod) -> Wanted | Reject | Skip:
         if (wanted := self.cluster.devices.wanted(pod)) is None:
@@ -72,6 +75,13 @@ class DynamicResources(Plugin):
                 detail=partial(_pinned, f"claim {entry} is on {' or '.join(map(str, terms))}"),
                 unresolvable=True,
             )
+
+    def pre_score(self, pod: Pod, _nodes: Nodes) -> Wanted | Skip:
+        wanted = self.cluster.devices.wanted(pod)
+        return wanted if wanted and wanted.open and self.cluster.version >= (1, 35) else SKIP
+
+    def score_nodes(self, _pod: Pod, nodes: Nodes, wanted: Wanted) -> Floats:
+        return percent_of_highest(self.cluster.devices.preferences(wanted, nodes).astype(float))
 
     def notes(self, pod: Pod) -> list[str]:
         doubts = self.cluster.devices.doubts(pod, self.cluster.all_nodes())

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
+import numpy as np
 from pydantic import AfterValidator, Field
 
 from pilotage.framework import (
@@ -26,7 +27,7 @@ from pilotage.framework import (
 from pilotage.model.workloads import BUDGET, JOB
 from pilotage_plugins.gpu.needs import GPU
 from pilotage_plugins.shares import findings
-from pilotage_plugins.shares.amounts import Amounts, Measure, natural, shown
+from pilotage_plugins.shares.amounts import Amounts, Measure, amount_of, natural, shown
 from pilotage_plugins.shares.catalogue import ALL_NODES, Catalogue
 from pilotage_plugins.shares.division import Shares
 from pilotage_plugins.shares.objects import KINDS
@@ -44,6 +45,14 @@ from pilotage_plugins.shares.usage import Usage, is_preemptible
 Key = tuple[float, ...]
 # How often to look again whether borrowers have run for long enough.
 _RUNTIME_CHECKS = 10
+
+
+class _Refused(NamedTuple):
+    """With `gpus`, only on the nodes where the pod and its resource claims would get that many."""
+
+    queue: Queue
+    refusal: Reject
+    gpus: int | None
 
 
 class FairShare(Plugin):
@@ -124,18 +133,23 @@ class FairShare(Plugin):
             again=self.now() + runtime / _RUNTIME_CHECKS if runtime else math.inf,
         )
 
-    def pre_filter(self, pod: Pod) -> list[tuple[Queue, Reject]] | Skip:
+    def pre_filter(self, pod: Pod) -> list[_Refused] | Skip:
         queues, preemptible = self._usage.queues_for(pod), is_preemptible(pod)
         limited = [q for q in queues if not preemptible or any(each.limit for each in q.path)]
         asked = self._usage.asked_by([pod]) if limited else {}
-        return [(q, no) for q in limited if (no := _refusal(q, asked, preemptible))] or SKIP
+        cases: list[tuple[int | None, Amounts]] = [(None, asked)]
+        if limited and self.cluster.devices.claims_gpus(pod):
+            counts = np.unique(self.cluster.devices.gpus(pod, self.cluster.all_nodes())).tolist()
+            others = {name: amount for name, amount in asked.items() if name != GPU}
+            cases = [(n, others | {GPU: amount_of(GPU, n)} if n else others) for n in counts]
+        found = ((q, _refusal(q, each, preemptible), n) for q in limited for n, each in cases)
+        return [_Refused(queue, no, gpus) for queue, no, gpus in found if no] or SKIP
 
-    def filter_nodes(
-        self, _pod: Pod, nodes: Nodes, refusals: list[tuple[Queue, Reject]]
-    ) -> Iterator[Rejection]:
-        for queue, refusal in refusals:
+    def filter_nodes(self, pod: Pod, nodes: Nodes, refusals: list[_Refused]) -> Iterator[Rejection]:
+        for queue, refusal, gpus in refusals:
+            pool = nodes.pick(self.cluster.pool(queue.pool.selector))
             yield Rejection(
-                nodes.pick(self.cluster.pool(queue.pool.selector)),
+                pool if gpus is None else pool & (self.cluster.devices.gpus(pod, nodes) == gpus),
                 refusal.text,
                 detail=lambda _, detail=refusal.detail: detail,  # type: ignore[misc]
                 unresolvable=refusal.unresolvable,

@@ -32,6 +32,7 @@ from tests.support.devices import (
     template,
     using,
 )
+from tests.support.objects import manifest
 
 CANNOT = ["cannot allocate all claims"]
 MEMORY = f'device.capacity["{NVIDIA}"].memory'
@@ -74,6 +75,14 @@ def test_a_claim_fits_where_its_devices_are_free(asks, constraints, fits):
     world = fleet(template("t", *asks, constraints=constraints))
     assert world.fits(JOB) == fits
     assert notes(world) == ""
+
+
+@pytest.mark.parametrize(("minor", "scores"), [(34, (0, 0)), (35, (200, 150))])
+def test_earlier_alternatives_score_higher_from_1_35(minor, scores):
+    version = manifest("pilotage/v2", "KubernetesVersion", "cluster", version=f"v1.{minor}")
+    world = fleet(version, template("t", [ask(3), ask(8), ask(1)]))
+    found = world.scores(JOB, "DynamicResources")
+    assert (found["large"], found["small"]) == scores
 
 
 def test_an_explanation_says_what_is_free_and_who_has_the_rest():

@@ -128,18 +128,26 @@ def test_one_cap_covers_claims_and_device_plugins():
     assert started(world.schedule(pod("classic", gpu=1), *jobs(4))) == 3
 
 
+def capped(plugin, most):
+    queue = {"name": "team", "namespaces": ["default"], "limit": {GPU: most}}
+    args = gpu_quota(most) if plugin == "PoolQuota" else {plugin: {"queues": [queue]}}
+    return {"enabled": [plugin], "args": args}
+
+
+@pytest.mark.parametrize("plugin", ["PoolQuota", "FairShare"])
 @pytest.mark.parametrize("asked", [ask("All"), [ask(4), ask(2)]], ids=["all", "alternatives"])
-def test_a_cap_counts_what_the_claim_would_get_on_each_node(asked):
+def test_a_cap_counts_what_the_claim_would_get_on_each_node(asked, plugin):
     objects = *TWO_NODES, *gpu_node("c", 2), *gpu_node("d", 2), template("t", asked)
-    rig = Rig(*objects, enabled=["PoolQuota"], args=gpu_quota(3))
+    rig = Rig(*objects, **capped(plugin, 3))
     rig.add(pod("p", **using("t")), pod("q", **using("t")))
     assert rig.filter("p") in (["c"], ["d"])
     assert rig.filter("q") == []
 
 
-def test_a_cap_holds_whichever_pod_of_a_shared_claim_comes_first():
+@pytest.mark.parametrize("plugin", ["PoolQuota", "FairShare"])
+def test_a_cap_holds_whichever_pod_of_a_shared_claim_comes_first(plugin):
     sharers = [pod(name, **naming("c")) for name in "pq"]
-    rig = Rig(*TWO_NODES, claim("c", ask(2)), *sharers, enabled=["PoolQuota"], args=gpu_quota(1))
+    rig = Rig(*TWO_NODES, claim("c", ask(2)), *sharers, **capped(plugin, 1))
     assert (rig.filter("q"), rig.filter("p")) == ([], [])
 
 

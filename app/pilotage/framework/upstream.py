@@ -16,7 +16,7 @@ DEFAULT_PROFILE = {
     "VolumeZone": 1,
     "PodTopologySpread": 2,
     "InterPodAffinity": 2,
-    "DynamicResources": 1,
+    "DynamicResources": 2,  # It scores from 1.35.
     "DefaultPreemption": 1,
     "NodeResourcesBalancedAllocation": 1,
     "ImageLocality": 1,

@@ -46,6 +46,10 @@ class Request(NamedTuple):
     amount: int = 1
     admin: bool = False
 
+    @property
+    def is_alternative(self) -> bool:
+        return "/" in self.name
+
 
 class Constraint(NamedTuple):
     """The devices of these requests, or of all if none is named, share this attribute's value."""

@@ -1,6 +1,7 @@
 """Judging a pod's claims on many nodes. A node is judged again only once it has changed."""
 
 from collections.abc import Hashable, Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from pilotage.cluster.nodes import Nodes
 from pilotage.cluster.store import Store
 from pilotage.model import Pod
 from pilotage.model.devices import ResourceSlice
-from pilotage.model.resource_claims import EXTENDED, ClaimSpec, ResourceClaim
+from pilotage.model.resource_claims import EXTENDED, MAX_ALTERNATIVES, ClaimSpec, ResourceClaim
 from pilotage.model.wanted_devices import Ask, Use, Verdict, extended_on
 
 MAX_TABLES = 128
@@ -26,12 +27,14 @@ _BESIDE_A_PLUGIN = "kube-scheduler 1.34 does not let a pod with claims use a dev
 class Judged(NamedTuple):
     """For each node a `Verdict`, and how many GPUs the pod's `resourceClaims` would take there.
 
-    It is `unknown` where something that is not modelled bears on them.
+    It is `unknown` where something that is not modelled bears on them. Its `preference` is higher,
+    the earlier the alternatives of `firstAvailable` that it serves.
     """
 
     verdicts: Ints
     gpus: Ints
     unknown: Mask
+    preference: Ints
 
 
 class _Table:
@@ -39,7 +42,7 @@ class _Table:
 
     def __init__(self, size: int, stamp: Hashable) -> None:
         self.stamp = stamp
-        self.seen, self.verdicts, self.gpus = np.full((3, size), -1, np.int64)
+        self.seen, self.verdicts, self.gpus, self.preference = np.full((4, size), -1, np.int64)
         self.unknown: Mask = np.zeros(size, np.bool_)
 
 
@@ -64,14 +67,23 @@ class Fitting:
         if table.stamp != stamp:
             table = self._tables.entries[ask] = _Table(size, stamp)
         stale = nodes.pick(self._columns.generations.column != table.seen)
+        ranked = [each[0].is_alternative for spec in ask.claims for each in spec.requests]
         for node in nodes.where(stale) if np.count_nonzero(stale) else ():
             stock, outcome = self._allocate(ask, node, remote)
-            own = outcome.picks[: sum(len(each.requests) for each in ask.claims)]
+            own = outcome.picks[: len(ranked)]
+            table.preference[node.row] = sum(
+                max(MAX_ALTERNATIVES - each.alternative, 0) for each in compress(own, ranked)
+            )
             table.verdicts[node.row] = outcome.verdict
             table.gpus[node.row] = sum((each.devices & stock.gpus).bit_count() for each in own)
             table.unknown[node.row] = bool(outcome.doubt)
             table.seen[node.row] = node.generation
-        return Judged(nodes.pick(table.verdicts), nodes.pick(table.gpus), nodes.pick(table.unknown))
+        return Judged(
+            nodes.pick(table.verdicts),
+            nodes.pick(table.gpus),
+            nodes.pick(table.unknown),
+            nodes.pick(table.preference),
+        )
 
     def allocate(self, ask: Ask, node: NodeInfo, but: str = "") -> tuple[Stock, Outcome]:
         """`but` is the UID of a pod that is on the node already, and is not to count there."""

@@ -59,7 +59,7 @@ class Inventory:
         """Follow a change of a pool's slices. Gives the names of the nodes that it concerns."""
         old, found = self._pools.pop(key, []), self._slices.having(pool_of, key)
         newest = max((each.generation for each in found), default=0)
-        new = [each for each in found if each.generation == newest]
+        new = sorted((each for each in found if each.generation == newest), key=lambda e: e.name)
         self._unsettled.discard(key)
         if new:
             self._pools[key] = new

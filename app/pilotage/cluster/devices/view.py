@@ -108,6 +108,10 @@ class Devices:
         """A `Verdict` for each node, on the claims that are to be allocated."""
         return self._fitting.judge(wanted.ask, nodes).verdicts
 
+    def preferences(self, wanted: Wanted, nodes: Nodes) -> Ints:
+        """For each request, 8 if its first alternative is served, 7 for the second, and so on."""
+        return self._fitting.judge(wanted.ask, nodes).preference
+
     def claims_gpus(self, pod: Pod) -> bool:
         """Whether a resource claim of the pod may come to a GPU."""
         specs = (each.spec for each in pod.spec.claimed if each.spec)
