@@ -53,8 +53,9 @@ class Cluster(ClusterView):
 
         A pod has the GPUs of its resource claims added, and its resize counted as by this release.
         """
-        if not isinstance(pod := found, Pod):
+        if not isinstance(found, Pod):
             return found
+        pod: Pod = found
         if pod.spec.resizing and (spec := pod.spec.counted_by(self.version)) is not pod.spec:
             pod = replace(pod, spec=spec)
         return cast(T, self._devices.resolved(pod))
