@@ -188,6 +188,7 @@ class Engine:
                 total, (lowest, highest) = scores.total, extremes(scores.total)
                 tenths = np.minimum((total - lowest) * (10 / ((highest - lowest) or 1)), 9)
                 points[known] = np.where(total == highest, 10, tenths)
+            decision.points = np.bincount(points).tolist()
             if self._witness:
                 self._witness.scored(pod, nodes, points[known])
             return points

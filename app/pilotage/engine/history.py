@@ -50,6 +50,8 @@ class Decision:
     # How many nodes each plugin rejected.
     rejected_by: dict[str, int] = field(default_factory=dict)
     objections: list[Objection] = field(default_factory=list)
+    # How many nodes /prioritize gave 0 points, 1 point, and so on.
+    points: list[int] = field(default_factory=list)
 
 
 class History:

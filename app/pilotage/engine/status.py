@@ -91,8 +91,19 @@ class Status:
         lanes = self._parts.lanes
         return bool(lanes.changed or lanes.entries or lanes.blocked)
 
+    @property
+    def queued_units(self) -> int:
+        """How many wait for their turn, or are blocked."""
+        return len(self._parts.lanes.entries) + len(self._parts.lanes.blocked)
+
+    @property
+    def reserved_nodes(self) -> dict[str, str]:
+        """By node, the key of a unit that has reserved room there."""
+        reservations = self._parts.reservations.all
+        return {name: each.entry.view.key for each in reservations for name in each.nodes}
+
     def queue(self) -> Iterator[WaitingUnit]:
-        """The queued units in order. Do not await while reading it."""
+        """The queued units in order. The cluster may change while this is being read."""
         return self._parts.listing.units()
 
     def queues(self) -> list[QueueReport]:

@@ -56,6 +56,7 @@ def create_app(service: Service) -> FastAPI:
         title="Pilotage",
         summary="A kube-scheduler extender",
         version=__version__,
+        docs_url=None,
         redoc_url=None,
         lifespan=lambda _: service.running(),
         exception_handlers={Malformed: _malformed, HTTPException: _no_route, Exception: _bug},

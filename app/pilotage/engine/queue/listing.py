@@ -76,14 +76,23 @@ class Listing:
         units.observers.append(self._forget_places)
 
     def units(self) -> Iterator[WaitingUnit]:
-        """Those that are starting, then those that wait in their order, then the blocked."""
+        """Those that are starting, then those that wait in their order, then the blocked.
+
+        A unit that leaves while this is being read is left out.
+        """
         lanes, members = self._lanes, self._units.members.values()
-        queued = dict.fromkeys(each.unit for each in members if each.unit.queued)
-        for unit in sorted(queued, key=lambda each: each.arrival):
-            if not (unit in lanes.entries or unit in lanes.blocked or unit in lanes.changed):
+
+        def is_starting(unit: Unit) -> bool:
+            filed = unit in lanes.entries or unit in lanes.blocked or unit in lanes.changed
+            return not filed and unit.queued and bool(unit.members)
+
+        starting = dict.fromkeys(each.unit for each in members if is_starting(each.unit))
+        for unit in filter(is_starting, sorted(starting, key=lambda each: each.arrival)):
+            yield self._without_entry(unit)
+        yield from filter(None, (self.waiting(each.unit) for each in self._in_order()))
+        for unit in self.blocked():
+            if unit in lanes.blocked and unit.members:
                 yield self._without_entry(unit)
-        yield from map(self._waiting, self._in_order())
-        yield from map(self._without_entry, list(lanes.blocked))
 
     def place_of(self, pod: Pod, most_ahead: int = 5) -> QueuePlace | None:
         """For a pod that is only asked about, it is the place that the pod would get."""

@@ -37,17 +37,29 @@ class Document:
 
 
 class Feed:
-    def __init__(self, build: Callable[[], Steps[bytes]], busy: Callable[[], bool]) -> None:
+    """`first_share` is for the first document, which a page may be waiting for."""
+
+    def __init__(
+        self,
+        build: Callable[[], Steps[bytes]],
+        busy: Callable[[], bool],
+        first_share: float = FIRST_SHARE,
+    ) -> None:
         self.failed = False
+        self._first_share = first_share
         self._build, self._busy = build, busy
         self._document: Document | None = None
         self._task: asyncio.Task[None] | None = None
         self._asked = self._due = -CLOSED_SECONDS
 
+    @property
+    def closed(self) -> bool:
+        return monotonic() - self._asked > CLOSED_SECONDS
+
     async def latest(self) -> Document | None:
         """`None` while the first is being built."""
         now = monotonic()
-        if now - self._asked > CLOSED_SECONDS:
+        if self.closed:
             self._document, self._due = None, now
         self._asked = now
         if now >= self._due and (self._task is None or self._task.done()):
@@ -74,5 +86,6 @@ class Feed:
         self._due = begun + max(worked * REST_FACTOR, LEAST_REST_SECONDS)
 
     async def _give_way(self, spent: float) -> None:
-        share = IDLE_SHARE if not self._busy() else BUSY_SHARE if self._document else FIRST_SHARE
+        while_busy = BUSY_SHARE if self._document else self._first_share
+        share = while_busy if self._busy() else IDLE_SHARE
         await asyncio.sleep(spent * (1 - share) / share)

@@ -4,6 +4,8 @@ import orjson
 
 from pilotage.engine.engine import Engine
 from pilotage.insight.diagnosis import Steps, diagnose
+from pilotage.model.limits import LONGEST_DETAIL, clipped
+from pilotage.server.dashboard.pod_data import scorers_of, unserved_scheduler
 
 GROUPS_EXPLAINED = 50
 DETAILS_SHOWN = 24
@@ -14,15 +16,20 @@ DECISIONS_SHOWN = 60
 def report(engine: Engine) -> Steps[bytes]:
     found = yield from diagnose(engine, most_groups=GROUPS_EXPLAINED, quick=True)
     yield
-    lines = engine.profiles.pipelines.values()
-    scorers = (name for line in lines for name in line.profile.points["score"])
+    pending = []
+    for group in found.pending:
+        unserved = unserved_scheduler(engine, group.pod) if group.alike else ""
+        failure = clipped(group.pod.failure, LONGEST_DETAIL)
+        pending.append({**group.as_json(), "unserved": unserved, "failure": failure})
+        yield
     return orjson.dumps(
         {
             **found.as_json(DETAILS_SHOWN, GANGS_SHOWN),
+            "pending": pending,
+            "queued": engine.status.queued_units,
             "mode": engine.policy.mode,
             "policy": engine.policy.id,
             "live": engine.api.live,
-            "scorers": list(dict.fromkeys(scorers)),
         }
     )
 
@@ -37,7 +44,14 @@ def decisions(engine: Engine) -> Steps[bytes]:
         for name in profile.audited
     }
     objected = list(reversed(history.recent_objected))
-    document = {"decisions": recent, "totals": totals, "audited": audited, "objected": objected}
+    document = {
+        "decisions": recent,
+        "totals": totals,
+        "audited": audited,
+        "objected": objected,
+        "policy": engine.policy.id,
+        "scorers": scorers_of(engine),
+    }
     yield
     # Scores are named tuples, which orjson leaves to `default`.
     return orjson.dumps(document, default=lambda ranked: ranked._asdict())

@@ -28,13 +28,34 @@ def marks_of(subject: Object) -> Json:
     }
 
 
-def pod_in_full(engine: Engine, pod: Pod) -> Steps[Json]:
+def scorers_of(engine: Engine) -> list[str]:
+    """The score plugins of all profiles. A plugin's place among them gives it its colour."""
+    lines = engine.profiles.pipelines.values()
+    return list(dict.fromkeys(name for line in lines for name in line.profile.points["score"]))
+
+
+def unserved_scheduler(engine: Engine, pod: Pod) -> str:
+    """The pod's scheduler, if it is neither Pilotage's nor the one that every cluster has."""
+    name = pod.spec.scheduler_name
+    return "" if engine.profiles.serves(pod) or name == "default-scheduler" else name
+
+
+def pod_in_full(engine: Engine, key: str) -> Steps[Json | None]:
+    if (pod := engine.cluster.pods.get(key)) is None:
+        return None
     explanation = yield from Explainer(engine, brief=True).in_steps(pod)
     with engine.what_if.trial(pod):
         verdicts = explanation.choice.verdicts
         return {
             "pod": pod.key,
             **marks_of(pod),
+            "node": pod.node_name,
+            "phase": pod.phase,
+            "finished": pod.finished,
+            "terminating": pod.terminating,
+            "gates": pod.spec.foreign_gates if engine.status.is_queued(pod) else pod.spec.gates,
+            "unserved": unserved_scheduler(engine, pod),
+            "scorers": scorers_of(engine),
             "requests": pod.requests,
             "priority": pod.priority,
             "scheduler": pod.spec.scheduler_name,

@@ -1,5 +1,7 @@
 // Building elements. Every string becomes a text node, so nothing from a cluster is ever markup.
 
+import { patch } from "./patch.js";
+
 /** `h("p.muted", { title }, "text", child)`. Keys that start with `--` set CSS variables. */
 export function h(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
@@ -17,14 +19,17 @@ export function h(spec, ...children) {
 }
 
 function present(children) {
-  return children.flat(Infinity).filter((child) => child !== false && child != null);
+  return children.flat(Infinity).filter((child) => child || child === 0);
 }
 
-/** Replace what an element holds. The focus stays on the element of the same `data-key`. */
+/** Make an element hold these children, changing no more of it than differs. */
 export function fill(element, ...children) {
-  const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
-  element.replaceChildren(...present(children));
-  if (key) element.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+  const nodes = present(children).map((each) => (each instanceof Node ? each : new Text(each)));
+  patch(element, nodes);
+}
+
+export function section(heading, ...content) {
+  return h("section", { "data-key": heading }, h("h3", heading), content);
 }
 
 export function empty(title, ...more) {
@@ -35,18 +40,15 @@ export function badge(text, tone) {
   return h("span.badge", { "data-tone": tone }, text);
 }
 
-/** A heading that ends in `>` stands over numbers. */
+/** A heading that ends in `>` stands over numbers. A row is known by the text of its first cell. */
 export function table(headings, rows) {
   const cell = (tag, column) => (headings[column].endsWith(">") ? `${tag}.number` : tag);
-  const head = headings.map((text, i) =>
-    h(cell("th", i), { scope: "col" }, text.replace(/>$/, "")),
-  );
-  const body = rows.map((row) =>
-    h(
-      "tr",
-      row.map((content, i) => h(cell("td", i), [content])),
-    ),
-  );
+  const labels = headings.map((text) => text.replace(/>$/, ""));
+  const head = labels.map((text, i) => h(cell("th", i), { scope: "col" }, text));
+  const body = rows.map((row) => {
+    const cells = row.map((content, i) => h(cell("td", i), { "data-label": labels[i] }, [content]));
+    return h("tr", { "data-key": cells[0].textContent }, cells);
+  });
   return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 

@@ -19,17 +19,19 @@ export function render({ findings, resources }) {
   ];
 }
 
-function row({ severity, title, details, omitted, advice }) {
+function row({ check, severity, title, details, omitted, advice }) {
   const rest = omitted + details.slice(DETAILS_SHOWN).length;
   return h(
     "li.finding",
+    // The start of a title has a count, which changes while the finding stays.
+    { "data-key": check + (check === "pending" ? title.replace(/^[^:]*/, "") : "") },
     h("div", badge(LABELS[severity], severity)),
     h(
       "div",
       h("h2", title),
       h(
         "ul",
-        details.slice(0, DETAILS_SHOWN).map((text) => h("li", text)),
+        details.slice(0, DETAILS_SHOWN).map((text) => h("li", { "data-key": text }, text)),
       ),
       rest > 0 && h("p.muted", `and ${number(rest)} more`),
       h("p.advice", h("strong", "What to do: "), withCode(advice)),
@@ -44,7 +46,7 @@ function room(resources) {
     const show = (value) => (value === null ? "" : amount(resource, value));
     const largest = largestPod && [
       `${show(largestPod.amount)} on `,
-      link("node", largestPod.node, resource),
+      link("node", largestPod.node),
       h("span.muted", ` with ${requests(largestPod.beside)}`),
     ];
     const amounts = [allocatable, requested, used, free].map(show);

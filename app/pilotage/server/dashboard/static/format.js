@@ -9,7 +9,7 @@ const NAMES = new Map([
 ]);
 
 export const number = (value) => (value >= 100 ? whole : tenths).format(value);
-export const percent = (share) => `${Math.round(share * 100)}%`;
+export const percent = (share) => (share < Infinity ? `${Math.round(share * 100)}%` : "over");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const resourceName = (resource) => NAMES.get(resource) ?? resource;
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -25,6 +25,15 @@ export function amount(resource, value) {
     }
   }
   return number(value) + unit;
+}
+
+/** As kubectl shows an age. */
+export function duration(seconds) {
+  const total = Math.max(Math.floor(seconds), 0);
+  const [minutes, hours, days] = [60, 3600, 86_400].map((unit) => Math.floor(total / unit));
+  if (days) return `${days}d${hours % 24}h`;
+  if (hours) return `${hours}h${minutes % 60}m`;
+  return minutes ? `${minutes}m${total % 60}s` : `${total}s`;
 }
 
 /** CPU and memory, then devices, then the rest. */

@@ -39,6 +39,7 @@ function row({ gang, state, size, running, pending, topology, pod, why, fixes })
   const words = counts.flatMap((count, i) => (count ? `${number(count)} ${MEMBERS[i]}` : []));
   return h(
     "li.gang",
+    { "data-key": gang },
     h("div", badge(...STATES.get(state))),
     h(
       "div",

@@ -1,42 +1,48 @@
-// The frame of the page: its tabs, its polling and its state of connection.
+// The frame of the page: its tabs, and keeping the view that is open up to date.
 
-import { Feed, Refusal } from "./api.js";
+import { Feed } from "./api.js";
 import * as decisions from "./decisions.js";
 import { empty, fill, h } from "./dom.js";
 import * as findings from "./findings.js";
 import { number } from "./format.js";
 import * as gangs from "./gangs.js";
 import * as nodes from "./nodes.js";
-import { panelIsOpen, showPanel } from "./panel.js";
+import { drawPanel, panelIsOpen, panelPoller, showPanel } from "./panel.js";
 import * as pending from "./pending.js";
-import { route } from "./route.js";
+import { Poller } from "./poller.js";
+import * as queues from "./queues.js";
+import { address, arrive, route } from "./route.js";
+import { contact, showStatus } from "./status.js";
 import { startTheme } from "./theme.js";
 
-const POLL_MS = 2000;
-const OLD_SECONDS = 10;
-
 // A view has a `title`, the `feed` that it draws, `render`, and perhaps `controls` and a `count`.
-const views = new Map(Object.entries({ nodes, pending, decisions, gangs, findings }));
-const feeds = Object.fromEntries(["nodes", "report", "decisions"].map((n) => [n, new Feed(n)]));
+const views = new Map(Object.entries({ nodes, pending, decisions, gangs, findings, queues }));
+const feeds = Object.fromEntries(
+  [...views.values()].map(({ feed }) => [feed, new Feed(`feeds/${feed}`)]),
+);
 const $ = (selector) => document.querySelector(selector);
 const current = () => views.get(route().view) ?? nodes;
+const poller = new Poller(() => [feeds[current().feed], feeds.report, contact], draw);
+// A tab leads back to its view as it was left.
+const addresses = new Map([...views.keys()].map((name) => [name, `#${name}`]));
 
-let [paused, timer, round, drawn, shownView] = [false];
+let drawn, shownView;
 
-function draw(force = false) {
+function draw() {
   const [view, report] = [current(), feeds.report.data];
-  const { data, tag } = feeds[view.feed];
+  const feed = feeds[view.feed];
+  showStatus(feed, poller.error, Poller.paused);
+  const state = [address(), Boolean(feed.data), feed.tag, feeds.report.tag].join();
+  if (state === drawn) return;
+  if (views.has(route().view)) addresses.set(route().view, address());
   drawTabs(view, report);
-  if (view !== shownView)
-    fill(
-      $("#controls"),
-      view.controls?.(() => draw(true)),
-    );
-  // What lies under an open panel stays as it is, so that the focus has somewhere to return to.
-  else if (!force && (drawn === tag + feeds.report.tag || (panelIsOpen() && drawn))) return;
-  [drawn, shownView] = [data && tag + feeds.report.tag, view];
-  document.title = `${view.title} · Pilotage`;
-  fill($("#view"), data ? view.render(data, report) : empty("Reading the cluster…"));
+  if (view !== shownView) {
+    $("#controls").replaceChildren(...(view.controls?.(draw) ?? []));
+    $("#view").replaceChildren();
+    document.title = `${view.title} · Pilotage`;
+  }
+  [drawn, shownView] = [state, view];
+  fill($("#view"), feed.data ? view.render(feed.data, report) : empty("Reading the cluster…"));
 }
 
 function drawTabs(active, report) {
@@ -45,7 +51,7 @@ function drawTabs(active, report) {
     return h(
       "a",
       {
-        href: `#${name}`,
+        href: addresses.get(name),
         title: `Key ${i + 1}`,
         "data-key": name,
         "aria-current": view === active && "page",
@@ -54,74 +60,47 @@ function drawTabs(active, report) {
       count !== undefined && [" ", h("span.count", { "data-tone": tone }, number(count))],
     );
   });
-  const fresh = h("div", tabs);
-  if (!fresh.isEqualNode($("nav").firstChild)) fill($("nav"), fresh);
+  fill($("nav"), h("div", tabs));
   if (!report) return;
-  $("#mode").textContent = `${report.mode} mode${report.live ? "" : ", in memory"}`;
-  $("#policy").textContent = `policy ${report.policy}`;
-}
-
-function say(status, tone, problem = "") {
-  for (const [element, text] of [
-    [$("#status"), status],
-    [$("#problem"), problem],
-  ]) {
-    if (element.textContent !== text) element.textContent = text;
-  }
-  $("#status").dataset.tone = tone;
-  $("#problem").hidden = !problem;
-}
-
-async function poll() {
-  clearTimeout(timer);
-  const [mine, needed] = [(round = Symbol()), new Set([feeds[current().feed], feeds.report])];
-  const error = await Promise.all([...needed].map((feed) => feed.poll())).then(
-    () => null,
-    (failure) => failure,
-  );
-  if (mine !== round) return;
-  const waiting = !error && [...needed].some((feed) => !feed.data);
-  if (!document.hidden && (!paused || waiting)) timer = setTimeout(poll, waiting ? 200 : POLL_MS);
-  sayHowItWent(error);
-  draw();
-}
-
-function sayHowItWent(error) {
-  const { data, age } = feeds[current().feed];
-  const rest = `${data ? "What you see may be out of date. " : ""}${paused ? "" : "Trying again…"}`;
-  if (error instanceof Refusal) say("Not ready", "warning", `${error.message}. ${rest}`);
-  else if (error) say("Disconnected", "error", `The connection to Pilotage is lost. ${rest}`);
-  else if (paused) say("Paused", "warning");
-  else say(age > OLD_SECONDS ? `As of ${Math.round(age / 5) * 5} s ago` : "Live", "good");
+  fill($("#mode"), `${report.mode} mode${report.live ? "" : ", in memory"}`);
+  fill($("#policy"), `policy ${report.policy}`);
 }
 
 function navigate() {
   const changed = current() !== shownView;
+  arrive();
   draw();
-  showPanel(route(), feeds.report);
-  if (changed) poll();
+  showPanel(route());
+  if (changed) poller.poll();
+}
+
+function resume() {
+  for (const each of [poller, panelPoller]) {
+    if (Poller.paused) each.stop();
+    else if (!document.hidden) each.poll();
+  }
 }
 
 $("#pause").addEventListener("click", ({ target }) => {
-  paused = !paused;
-  target.textContent = paused ? "Resume" : "Pause";
-  if (!paused) return poll();
-  clearTimeout(timer);
-  round = null;
-  say("Paused", "warning");
+  Poller.paused = !Poller.paused;
+  target.textContent = Poller.paused ? "Resume" : "Pause";
+  resume();
+  draw();
 });
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || panelIsOpen()) return;
   if (event.target.matches("input, select")) return;
-  const name = [...views.keys()][event.key - 1];
-  if (name) location.hash = name;
+  const target = [...addresses.values()][event.key - 1];
+  if (target) location.hash = target;
   else if (event.key === "/" && $("#filter")) {
     event.preventDefault();
     $("#filter").focus();
   }
 });
-document.addEventListener("visibilitychange", () => document.hidden || paused || poll());
+document.addEventListener("visibilitychange", resume);
 window.addEventListener("hashchange", navigate);
+// Ages grow between polls too.
+setInterval(() => (draw(), drawPanel()), 1000);
 startTheme($("#theme"));
 navigate();

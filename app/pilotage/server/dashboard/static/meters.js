@@ -1,7 +1,7 @@
 // The small charts: a meter, a GPU with its shares, and scores as stacked bars.
 
 import { h } from "./dom.js";
-import { number, percent, sum } from "./format.js";
+import { counted, number, percent, sum } from "./format.js";
 import { link } from "./route.js";
 
 export const HEAT_STEPS = [0, 0.25, 0.5, 0.75, 0.9];
@@ -30,19 +30,20 @@ export function gpu(shares) {
 
 /** A plugin has one colour on every bar: that of its place among the policy's `scorers`. */
 function series(plugin, scorers) {
-  return { "data-series": Math.max(scorers.indexOf(plugin), 0) % SERIES_COLOURS };
+  return { "data-series": scorers.indexOf(plugin) % SERIES_COLOURS };
 }
 
-export function scoreLegend(ranked, scorers = []) {
+export function scoreLegend(ranked, scorers) {
   const scored = ranked.flatMap((each) => Object.entries(each.scores));
   const plugins = [...new Set(scored.filter(([, score]) => score > 0).map(([plugin]) => plugin))];
   const item = (plugin) => h("li", h("span.swatch", series(plugin, scorers)), plugin);
   return h("ul.legend", { "aria-label": "Score plugins" }, plugins.map(item));
 }
 
-export function scoreBars(ranked, scorers = [], chosen, place) {
+/** `points` are what /prioritize replied for each of them. */
+export function scoreBars(ranked, scorers, chosen, points = []) {
   const most = Math.max(...ranked.map((each) => each.total), 1);
-  const row = ({ node, total, scores }) => {
+  const row = ({ node, total, scores }, rank) => {
     const parts = Object.entries(scores).filter(([, score]) => score > 0);
     const words = parts.map(([plugin, score]) => `${plugin} ${number(score)}`);
     const segments = parts.map(([plugin, score], i) =>
@@ -54,9 +55,11 @@ export function scoreBars(ranked, scorers = [], chosen, place) {
     );
     return h(
       node === chosen ? "li.chosen" : "li",
-      link("node", node, place),
+      { "data-key": node },
+      link("node", node),
       h("span.stack", { role: "img", "aria-label": words.join(", ") || "no score" }, segments),
       h("span.number", number(total)),
+      rank < points.length && h("span.number.points", counted(points[rank], "point")),
     );
   };
   return h("ol.scores", ranked.map(row));

@@ -1,39 +1,53 @@
-// The side panel, which shows one pod or node as it was when the panel opened.
+// The side panel, which shows one pod or node and keeps it up to date.
 
-import { details, Refusal } from "./api.js";
-import { empty, fill, h } from "./dom.js";
+import { Feed } from "./api.js";
+import { empty, fill, h, section } from "./dom.js";
 import { nodePanel } from "./node-panel.js";
 import { podPanel } from "./pod-panel.js";
-import { route } from "./route.js";
+import { Poller } from "./poller.js";
+import { leavePanels, route } from "./route.js";
+import { ageInWords, warning } from "./status.js";
 
 const dialog = document.querySelector("dialog");
-const [subject, body, close] = ["subject", "details", "close"].map((id) =>
-  document.getElementById(id),
-);
+const PARTS = ["subject", "details", "close", "panel-age", "panel-problem"];
+const [subject, body, close, age, problem] = PARTS.map((id) => document.getElementById(id));
 
-let latest;
+let feed, render, drawn;
 
 export const panelIsOpen = () => dialog.open;
+export const panelPoller = new Poller(() => (dialog.open ? [feed] : []), drawPanel);
 
-export async function showPanel({ kind, name }, report) {
-  const mine = (latest = Symbol());
+export function showPanel({ kind, name }) {
   if (!kind) return dialog.close();
+  const path = `panels/${kind}?${new URLSearchParams({ name })}`;
+  [feed, drawn, panelPoller.error] = [new Feed(path, `${path}&again=1`), null, null];
+  render = kind === "pod" ? podPanel : nodePanel;
   fill(subject, h("span.muted", kind === "pod" ? "Pod " : "Node "), h("span.name", name));
-  fill(body, empty("Looking…"));
+  body.replaceChildren(empty("Looking…"));
   if (!dialog.open) dialog.showModal();
   close.focus();
-  const content = await details(kind, name).then(
-    (found) => [(kind === "pod" ? podPanel : nodePanel)(found, report.data?.scorers), marks(found)],
-    (error) =>
-      empty(error instanceof Refusal ? error.message : "The connection to Pilotage is lost"),
-  );
-  if (mine === latest) fill(body, content);
+  drawPanel();
+  panelPoller.poll();
+}
+
+export function drawPanel() {
+  if (!dialog.open) return;
+  const { data } = feed;
+  fill(age, ageInWords(feed));
+  fill(problem, warning(feed, panelPoller.error));
+  problem.hidden = !problem.textContent;
+  if (!data || data === drawn) return;
+  drawn = data;
+  fill(body, data.missing ? empty(data.missing) : [render(data), marks(data)]);
 }
 
 function marks({ labels, annotations }) {
   return Object.entries({ Labels: labels, Annotations: annotations }).map(([heading, pairs]) => {
-    const items = Object.entries(pairs).map(([key, value]) => [h("dt", key), h("dd", value)]);
-    return items.length > 0 && h("section", h("h3", heading), h("dl.name", items));
+    const items = Object.entries(pairs).map(([key, value]) => [
+      h("dt", { "data-key": key }, key),
+      h("dd", { "data-key": key }, value),
+    ]);
+    return items.length > 0 && section(heading, h("dl.name", items));
   });
 }
 
@@ -43,5 +57,5 @@ dialog.addEventListener("click", (event) => {
   if (event.target === dialog && event.offsetX < 0) dialog.close();
 });
 dialog.addEventListener("close", () => {
-  if (!dialog.open && route().kind) history.pushState(null, "", `#${route().view}`);
+  if (!dialog.open && route().kind) leavePanels();
 });

@@ -2,6 +2,7 @@
 
 import { badge, empty, h } from "./dom.js";
 import { andMore, counted, number, requests } from "./format.js";
+import { otherScheduler } from "./pod-panel.js";
 import { link, links } from "./route.js";
 
 export const title = "Pending";
@@ -13,6 +14,8 @@ export const count = ({ summary, pending }) => [
 
 const STATES = new Map([
   ["blocked", ["Fits nowhere", "error"]],
+  ["unserved", ["Not ours", "warning"]],
+  ["refused", ["Refused", "warning"]],
   ["gated", ["Gated", "info"]],
   ["fits", ["Fits", "good"]],
   ["placing", ["Being placed", "good"]],
@@ -27,45 +30,63 @@ export function controls() {
     const name = input.value.trim();
     if (name) link("pod", name.includes("/") ? name : `default/${name}`).click();
   };
-  return h(
-    "form.fields",
-    { submit },
-    h("div", h("label", { for: "filter" }, "Explain any pod"), input),
-    h("button", "Explain"),
-  );
+  const field = h("div", h("label", { for: "filter" }, "Explain any pod"), input);
+  return [h("form.fields", { submit }, field, h("button", "Explain"))];
 }
 
 export function render({ pending }) {
   if (!pending.length) return empty("No pod is pending");
   const order = [...STATES.keys()];
-  const sorted = pending.toSorted((a, b) => order.indexOf(a.state) - order.indexOf(b.state));
+  const sorted = pending.toSorted((a, b) => order.indexOf(stateOf(a)) - order.indexOf(stateOf(b)));
   return [
     h("ul.card.rows", sorted.map(row)),
     h("p.footnote", "One pod of each row was judged, alone. Open any pod for its own explanation."),
   ];
 }
 
+/** Room is not all that a pod needs: its scheduler has to place it too. */
+function stateOf({ state, unserved, failure }) {
+  if (state !== "fits") return state;
+  return unserved ? "unserved" : failure ? "refused" : state;
+}
+
 function row(group) {
-  const { count, pods, state, gang } = group;
-  const names = pods.slice(0, NAMES_SHOWN);
+  const { pods, state, gang, unserved, failure } = group;
+  const refused = state === "fits" && failure;
   return h(
     "li.pending",
-    h("div", badge(...STATES.get(state))),
+    { "data-key": pods[0] },
+    h("div", badge(...STATES.get(stateOf(group)))),
     h(
       "div",
-      h("p", links("pod", names), andMore(names.length, count)),
+      names(group),
       group.requests &&
         h("p.muted", `${requests(group.requests)} · priority ${number(group.priority)}`),
     ),
     h(
       "div",
-      h("p.cause", group.cause),
-      group.node &&
-        h("p", state === "fits" ? "would go to " : "on ", link("node", group.node, pods[0])),
+      unserved && h("p.cause", otherScheduler(group)),
+      h(unserved && state === "fits" ? "p" : "p.cause", group.cause),
+      group.node && h("p", state === "fits" ? "would go to " : "on ", link("node", group.node)),
       state === "blocked" && !gang && h("p.muted", group.message),
+      refused && h("p.muted", `Its scheduler last said: ${failure}`),
       group.fixes.map((fix) =>
         h("p.fix", fix.text, h("span.muted", ` opens ${counted(fix.nodeCount, "node")}`)),
       ),
     ),
   );
+}
+
+function names({ pods, count }) {
+  const [first, rest] = [pods.slice(0, NAMES_SHOWN), pods.slice(NAMES_SHOWN)];
+  const unlisted = `${andMore(pods.length, count)}: type a name into “Explain any pod”.`;
+  return [
+    h("p", links("pod", first)),
+    rest.length > 0 &&
+      h(
+        "details",
+        h("summary", andMore(first.length, count)),
+        h("p", links("pod", rest), count > pods.length && unlisted),
+      ),
+  ];
 }

@@ -1,29 +1,51 @@
 // A pod's explanation.
 
-import { h } from "./dom.js";
+import { h, section } from "./dom.js";
 import { andMore, counted, number, requests, sum } from "./format.js";
 import { scoreBars, scoreLegend } from "./meters.js";
 import { link, links } from "./route.js";
 
-export function podPanel(pod, scorers) {
-  const section = (heading, ...content) => h("section", h("h3", heading), content);
+export function podPanel(pod) {
+  // The policy that placed it may have had other plugins.
+  const earlier = [pod.decision, pod.decision?.runnerUp].map((each) => each?.scores ?? {});
+  const scorers = [...new Set([...pod.scorers, ...earlier.flatMap(Object.keys)])];
+  const facts = `${requests(pod.requests)} · priority ${number(pod.priority)} · ${pod.scheduler}`;
+  const notes = pod.notes.map((note) => h("p.note", { "data-key": note }, note));
+  const waits = !(pod.node || pod.finished || pod.terminating);
+  const [tone, ...words] = waits ? prospects(pod) : whereItIs(pod);
+  const top = [h("p.verdict", { "data-tone": tone }, words), h("p.muted", facts)];
+  const placed = pod.decision && section("How it was placed", placement(pod.decision, scorers));
+  if (pod.finished || pod.terminating) return [h("section", top), placed];
   return [
-    pod.decision && section("How it was placed", placement(pod.decision, scorers)),
-    h(
-      "section",
-      verdict(pod),
-      h(
-        "p.muted",
-        `${requests(pod.requests)} · priority ${number(pod.priority)} · ${pod.scheduler}`,
-      ),
-      pod.notes.map((note) => h("p.note", note)),
-    ),
+    h("section", top, waits && notes),
+    placed,
+    !waits && section("If it were made again", h("p", fit(pod)), notes),
     pod.fixes.length > 0 && section("Fixes, each of which was tried", pod.fixes.map(fix)),
     pod.best.length > 0 &&
       section("Scores", scoreBars(pod.best, scorers, pod.chosen), scoreLegend(pod.best, scorers)),
     pod.reasons.length > 0 && section("Nodes that are ruled out", pod.reasons.map(reason)),
-    pod.failure && section("Its scheduler last said", h("p", pod.failure)),
+    waits && pod.failure && section("Its scheduler last said", h("p", pod.failure)),
   ];
+}
+
+export function otherScheduler({ unserved, failure }) {
+  const silence = failure ? "" : ", and no scheduler has answered";
+  return `No profile serves its scheduler, ${unserved}${silence}.`;
+}
+
+/** A tone, and then words. */
+function whereItIs({ node, phase, finished, terminating }) {
+  const on = node && [" on ", link("node", node)];
+  if (finished) return [phase === "Failed" ? "error" : "info", phase, on, "."];
+  if (terminating) return ["warning", "Terminating", on, "."];
+  return phase === "Running" ? ["good", phase, on, "."] : ["info", "Starting", on, "."];
+}
+
+function prospects(pod) {
+  const gated = pod.gates.length > 0 && `Scheduling gates hold it: ${pod.gates.join(", ")}.`;
+  const obstacle = gated || (pod.unserved && otherScheduler(pod));
+  const tone = !pod.chosen ? "error" : obstacle ? "warning" : "good";
+  return [tone, obstacle && `${obstacle} `, fit(pod)];
 }
 
 function placement(decision, scorers) {
@@ -34,19 +56,15 @@ function placement(decision, scorers) {
   const passedOver = tookBest === false && " kube-scheduler passed over Pilotage's best.";
   return [
     h("p", "It went to ", link("node", node), ` under policy ${policy}.`, passedOver),
-    ranked.length > 0 && scoreBars(ranked, scorers, node),
+    ranked.length > 0 && [scoreBars(ranked, scorers, node), scoreLegend(ranked, scorers)],
   ];
 }
 
-function verdict({ chosen, error, fitting, nodes }) {
-  if (!chosen) {
-    const text = error
-      ? `It cannot be judged: ${error}`
-      : `It fits on none of ${counted(nodes, "node")}.`;
-    return h("p.verdict", { "data-tone": "error" }, text);
-  }
+function fit({ chosen, error, fitting, nodes }) {
+  if (error) return `It cannot be judged: ${error}`;
+  if (!chosen) return `It fits on none of ${counted(nodes, "node")}.`;
   const text = `It fits on ${number(fitting)} of ${counted(nodes, "node")}, and would go to `;
-  return h("p.verdict", { "data-tone": "good" }, text, link("node", chosen), ".");
+  return [text, link("node", chosen), "."];
 }
 
 function fix({ text, count, nodes }) {
@@ -70,6 +88,7 @@ function reason({ plugin, text, count, examples }) {
   );
   return h(
     "div.reason",
+    { "data-key": `${plugin} ${text}` },
     h("p.line", h("strong", `${counted(count, "node")}: ${text}`), h("span.muted", plugin)),
     h("ul", lines, count > examples.length && h("li.muted", andMore(examples.length, count))),
   );

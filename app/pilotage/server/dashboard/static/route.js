@@ -1,21 +1,56 @@
-// The address says what is shown: `#pending`, `#nodes?node=cpu-a1`, `#gangs?pod=ml/sweep-0`.
+// The address says all that is shown: `#pending`, `#nodes?group=pool&node=cpu-a1`.
 
 import { h } from "./dom.js";
 
+const PANELS = ["pod", "node"];
+
+// The address without its panel, and how many panels have been opened on top of it.
+let [base, depth] = [null, 0];
+
 export function route() {
-  const [view, query] = location.hash.slice(1).split("?");
-  const asked = new URLSearchParams(query);
-  const kind = ["pod", "node"].find((each) => asked.has(each));
-  return { view, kind, name: asked.get(kind) };
+  const [, view, query] = location.hash.match(/^#?([^?]*)\??(.*)/);
+  const settings = new URLSearchParams(query);
+  const kind = PANELS.find((each) => settings.has(each));
+  const name = settings.get(kind);
+  for (const each of PANELS) settings.delete(each);
+  return { view: view || "nodes", settings, kind, name };
 }
 
-export const address = (kind, name) => `#${route().view}?${new URLSearchParams({ [kind]: name })}`;
-
-/** `place` tells apart several links to one thing, so that the right one keeps the focus. */
-export function link(kind, name, place = "") {
-  return h("a.name", { href: address(kind, name), "data-key": `${place} ${kind} ${name}` }, name);
+/** The present view, with some of its settings changed. An empty one is left out. */
+export function address(changes = {}) {
+  const { view, settings } = route();
+  for (const [key, value] of Object.entries(changes)) {
+    if (value) settings.set(key, value);
+    else settings.delete(key);
+  }
+  return `#${view}${settings.size ? `?${settings}` : ""}`;
 }
 
-export function links(kind, names, place) {
-  return names.map((name, i) => [i > 0 && ", ", link(kind, name, place)]);
+export function choose(changes) {
+  history.replaceState(history.state, "", (base = address(changes)));
+}
+
+/** Call it on each new address. A panel always has its view before it in the history. */
+export function arrive() {
+  const [here, { kind }] = [location.hash, route()];
+  if (history.state) depth = history.state.depth;
+  else if (kind && address() !== base) {
+    history.replaceState({ depth: 0 }, "", address());
+    history.pushState({ depth: (depth = 1) }, "", here);
+  } else history.replaceState({ depth: (depth = kind ? depth + 1 : 0) }, "");
+  base = address();
+}
+
+/** Go back to the view, so that Back does not open the panels again. */
+export function leavePanels() {
+  if (depth) history.go(-depth);
+  depth = 0;
+}
+
+export function link(kind, name, text = name) {
+  return h("a.name", { href: address({ [kind]: name }), "data-key": `${kind} ${name}` }, text);
+}
+
+export function links(kind, names) {
+  return names.map((name, i) => [i > 0 && ", ", link(kind, name)]);
 }
