@@ -1,7 +1,7 @@
 """What outer layers may read of the engine's records."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -103,8 +103,12 @@ class Status:
         return {name: each.entry.view.key for each in reservations for name in each.nodes}
 
     def queue(self) -> Iterator[WaitingUnit]:
-        """The queued units in order. The cluster may change while this is being read."""
+        """The queued units in order. Do not await while reading it."""
         return self._parts.listing.units()
+
+    def front_of_queue(self, most: int) -> Generator[None, None, list[WaitingUnit]]:
+        """The first of them in each state, in small steps."""
+        return self._parts.listing.front(most)
 
     def queues(self) -> list[QueueReport]:
         """The teams' queues, as plugins report them, parents first."""

@@ -3,8 +3,10 @@
 import bisect
 import heapq
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from pilotage.engine.clock import Clock, timestamp
@@ -16,6 +18,7 @@ from pilotage.engine.queue.gates import is_gated
 from pilotage.engine.queue.lanes import Lanes
 from pilotage.engine.queue.reservations import Reservations
 from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.runtime.sort_keys import SortKey
 from pilotage.engine.units import OUTDATED, Unit, Units
 from pilotage.framework import some_of
 from pilotage.model import Pod
@@ -76,23 +79,33 @@ class Listing:
         units.observers.append(self._forget_places)
 
     def units(self) -> Iterator[WaitingUnit]:
-        """Those that are starting, then those that wait in their order, then the blocked.
+        """Those that are starting, then those that wait in their order, then the blocked."""
+        yield from map(self._without_entry, self._starting())
+        yield from map(self._waiting, self._in_order())
+        yield from map(self._without_entry, list(self._lanes.blocked))
 
-        A unit that leaves while this is being read is left out.
-        """
-        lanes, members = self._lanes, self._units.members.values()
-
-        def is_starting(unit: Unit) -> bool:
-            filed = unit in lanes.entries or unit in lanes.blocked or unit in lanes.changed
-            return not filed and unit.queued and bool(unit.members)
-
-        starting = dict.fromkeys(each.unit for each in members if is_starting(each.unit))
-        for unit in filter(is_starting, sorted(starting, key=lambda each: each.arrival)):
-            yield self._without_entry(unit)
-        yield from filter(None, (self.waiting(each.unit) for each in self._in_order()))
-        for unit in self.blocked():
-            if unit in lanes.blocked and unit.members:
-                yield self._without_entry(unit)
+    def front(self, most: int) -> Generator[None, None, list[WaitingUnit]]:
+        """As `units`, with `most` of each state, in steps between which the queue may change."""
+        lanes, order, found = self._lanes, self._order, []
+        best: defaultdict[tuple[str, ...], list[tuple[SortKey, Entry]]] = defaultdict(list)
+        for entry in list(lanes.entries.values()):
+            if lanes.entries.get(entry.unit) is entry:
+                run = best[order.kind_of_key(entry)]
+                bisect.insort(run, (order.key(entry), entry), key=itemgetter(0))
+                del run[most:]
+            yield
+        for unit in self._starting()[:most]:
+            found += [self._without_entry(unit)] if self._is_starting(unit) else []
+            yield
+        # Keys that were read at different times may disagree, so the winners' are read again.
+        winners = (lanes.entries.get(each.unit) for run in best.values() for _, each in run)
+        for entry in islice(self._in_order(filter(None, winners)), most):
+            found += filter(None, [self.waiting(entry.unit)])
+            yield
+        for unit in self.blocked()[:most]:
+            found += [self._without_entry(unit)] if unit in lanes.blocked and unit.members else []
+            yield
+        return found
 
     def place_of(self, pod: Pod, most_ahead: int = 5) -> QueuePlace | None:
         """For a pod that is only asked about, it is the place that the pod would get."""
@@ -145,9 +158,18 @@ class Listing:
     def _forget_places(self, _unit: Unit) -> None:
         self._places = OUTDATED, {}
 
-    def _in_order(self) -> Iterator[Entry]:
+    def _starting(self) -> list[Unit]:
+        queued = dict.fromkeys(m.unit for m in self._units.members.values() if m.unit.queued)
+        return sorted(filter(self._is_starting, queued), key=lambda each: each.arrival)
+
+    def _is_starting(self, unit: Unit) -> bool:
+        lanes = self._lanes
+        filed = unit in lanes.entries or unit in lanes.blocked or unit in lanes.changed
+        return not filed and bool(unit.members)
+
+    def _in_order(self, only: Iterable[Entry] | None = None) -> Iterator[Entry]:
         by_kind: dict[tuple[str, ...], list[Entry]] = {}
-        for entry in self._lanes.entries.values():
+        for entry in self._lanes.entries.values() if only is None else only:
             by_kind.setdefault(self._order.kind_of_key(entry), []).append(entry)
         runs = [sorted(each, key=self._order.key) for each in by_kind.values()]
         return heapq.merge(*runs, key=lambda each: each.rank)

@@ -1,7 +1,5 @@
 """The teams' queues, and the front of the queue of waiting units."""
 
-from itertools import islice
-
 import orjson
 
 from pilotage.engine.engine import Engine
@@ -16,9 +14,9 @@ def queues(engine: Engine) -> Steps[bytes]:
     for team in status.queues():
         teams.append(queue_json(team))
         yield
-    count = status.queued_units
-    yield
-    for unit in islice(status.queue(), UNITS_SHOWN):
+    front = yield from status.front_of_queue(UNITS_SHOWN)
+    count = status.queued_units + sum(each.state == "starting" for each in front)
+    for unit in front:
         member = next((each for each in status.members(unit.key) if each.pending), None)
         units.append({**unit_json(unit), "pod": member.key if member else unit.key})
         yield

@@ -46,12 +46,7 @@ function total([verb, outcome, count]) {
 
 function audit({ audited, objected }, report) {
   const counts = Object.entries(audited).map(([plugin, { refused, differed }]) =>
-    h(
-      "p",
-      h("strong", plugin),
-      ` would have refused the node of ${counted(refused, "pod")},`,
-      ` and its score would have sent ${number(differed)} elsewhere.`,
-    ),
+    h("p", h("strong", plugin), ` ${record(refused, differed)}.`),
   );
   const lines = objected.flatMap(({ time, pod, node, actual, objections }) =>
     objections.map((each) => {
@@ -60,13 +55,23 @@ function audit({ audited, objected }, report) {
     }),
   );
   const latest = lines.length > 0 && table(["Pod", "Time", "Plugin", "Would have"], lines);
-  const ahead = (report?.pending ?? []).flatMap(({ pods, notes }) =>
+  const ahead = (report?.pending ?? []).flatMap(({ pods, node, notes }) =>
     notes
       .filter((note) => Object.keys(audited).some((name) => note.startsWith(`${name} is audited`)))
-      .map((note) => h("p", link("pod", pods[0]), ` is pending. ${note}`)),
+      .map((note) =>
+        h("p", link("pod", pods[0]), " would go to ", link("node", node), `. ${note}`),
+      ),
   );
   const content = [h("h2", "Audited plugins"), counts, latest, ahead.slice(0, PENDING_SHOWN)];
   return counts.length > 0 && h("section.card.audit", content);
+}
+
+function record(refused, differed) {
+  const parts = [
+    refused && `would have refused the node of ${counted(refused, "pod")}`,
+    differed && `would have sent ${counted(differed, "pod")} elsewhere by its score`,
+  ];
+  return parts.filter(Boolean).join(", and ") || "has objected to no bind so far";
 }
 
 function objection({ outcome, text, instead }) {

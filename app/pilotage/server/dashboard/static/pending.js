@@ -14,7 +14,7 @@ export const count = ({ summary, pending }) => [
 
 const STATES = new Map([
   ["blocked", ["Fits nowhere", "error"]],
-  ["unserved", ["Not ours", "warning"]],
+  ["unserved", ["Not served", "warning"]],
   ["refused", ["Refused", "warning"]],
   ["gated", ["Gated", "info"]],
   ["fits", ["Fits", "good"]],

@@ -10,7 +10,9 @@ export function podPanel(pod) {
   const earlier = [pod.decision, pod.decision?.runnerUp].map((each) => each?.scores ?? {});
   const scorers = [...new Set([...pod.scorers, ...earlier.flatMap(Object.keys)])];
   const facts = `${requests(pod.requests)} · priority ${number(pod.priority)} · ${pod.scheduler}`;
-  const notes = pod.notes.map((note) => h("p.note", { "data-key": note }, note));
+  const notes = pod.notes
+    .filter((note) => note !== `it is on ${pod.node} now`)
+    .map((note) => h("p.note", { "data-key": note }, note));
   const waits = !(pod.node || pod.finished || pod.terminating);
   const [tone, ...words] = waits ? prospects(pod) : whereItIs(pod);
   const top = [h("p.verdict", { "data-tone": tone }, words), h("p.muted", facts)];

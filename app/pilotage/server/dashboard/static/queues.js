@@ -16,8 +16,8 @@ const PARTS = {
 };
 const STATES = { starting: ["Starting", "good"], blocked: ["Blocked", "warning"] };
 const NODES_SHOWN = 6;
-// A narrower part of a bar has no room for its figure.
-const LEAST_LABELLED = 0.07;
+// Demand has no bound, so a bar is cut off this far beyond the most that is held or owed.
+const LONGEST_BAR = 1.4;
 
 export function render({ queues, waiting, count, now }) {
   if (!queues.length && !waiting.length) {
@@ -26,7 +26,9 @@ export function render({ queues, waiting, count, now }) {
       "Pods join it through a plugin such as FairShare or Backfill, or the gate pilotage/queue.",
     );
   }
-  const resources = inOrder(new Set(queues.flatMap((queue) => Object.keys(queue.held))));
+  const shared = inOrder(new Set(queues.flatMap((queue) => Object.keys(queue.held))));
+  // Teams contend for devices, so those come first.
+  const resources = shared.sort((a, b) => b.includes("/") - a.includes("/"));
   let place = 0;
   const rows = waiting.map((each) => unit(each, each.state === "waiting" && ++place, now));
   return [
@@ -35,7 +37,7 @@ export function render({ queues, waiting, count, now }) {
     h("h2", waiting.length ? "Who is next" : "Nobody is waiting"),
     waiting.length > 0 && h("ol.card.rows", rows),
     count > waiting.length &&
-      h("p.footnote", `The first ${waiting.length} of ${counted(count, "unit")} are shown.`),
+      h("p.footnote", `${waiting.length} of ${counted(count, "unit")} are shown.`),
   ];
 }
 
@@ -54,8 +56,10 @@ function teams(resource, queues) {
   const depths = new Map();
   for (const { name, parent } of queues) depths.set(name, (depths.get(parent) ?? -1) + 1);
   const sharing = queues.filter((queue) => resource in queue.held);
-  const ends = (queue) => ["held", "demand", "guarantee"].map((key) => queue[key][resource] ?? 0);
-  const scale = Math.max(...sharing.flatMap(ends)) || 1;
+  const most = (...keys) =>
+    Math.max(...sharing.flatMap((queue) => keys.map((key) => queue[key][resource] ?? 0)));
+  const owed = most("held", "share", "guarantee");
+  const scale = Math.max(owed, Math.min(most("demand"), owed * LONGEST_BAR)) || 1;
   return h(
     "section.card.teams",
     { "data-key": resource },
@@ -85,7 +89,7 @@ function team(queue, resource, scale, depth) {
     h(
       "span",
       { "data-part": part, "--share": value / scale, title: words[i] },
-      value / scale > LEAST_LABELLED && show(value),
+      h("span", show(value)),
     ),
   );
   const has = (part) => present.some(([each]) => each === part);

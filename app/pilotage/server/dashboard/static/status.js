@@ -4,7 +4,7 @@ import { Feed, inWords, Refusal } from "./api.js";
 import { fill } from "./dom.js";
 import { duration } from "./format.js";
 
-const DELAYED_SECONDS = 15;
+const DELAYED_SECONDS = 30;
 const [status, problem] = ["status", "problem"].map((id) => document.getElementById(id));
 
 /** Whether Pilotage hears from the API server. */
