@@ -21,6 +21,7 @@ def test_an_empty_cluster(page, serve_objects):
         "Decisions": "No decisions yet",
         "Gangs": "There are no gangs",
         "Findings": "Nothing to report",
+        "Queues": "Nobody is in the queue",
     }.items():
         page.get_by_role("link", name=tab).click()
         expect(page.locator("#view")).to_contain_text(words)
@@ -61,10 +62,11 @@ def test_the_page_follows_the_cluster_and_keeps_the_focus(page, serve_objects):
 def test_markup_stays_text(page, serve_objects):
     notes = {"note": MARKUP, "pilotage/strategy": MARKUP}
     marked = pod("marked", annotations=notes, labels={"app": MARKUP})
-    member = pod(MARKUP, labels={GANG: MARKUP, SIZE: "2"})
+    gates = [{"name": "pilotage/queue"}]
+    member = pod(MARKUP, labels={GANG: MARKUP, SIZE: "2"}, schedulingGates=gates)
     server = serve_objects([node(MARKUP, zone=MARKUP, taints=[MARKUP]), marked, member])
     server.post("filter", {"Pod": marked, "NodeNames": [MARKUP]})
-    for view in ("nodes", "pending", "decisions", "gangs", "findings"):
+    for view in ("nodes", "pending", "decisions", "gangs", "findings", "queues"):
         page.goto(f"{server.url}/#{view}")
         expect(page).to_have_title(re.compile(view, re.IGNORECASE))
         expect(page.locator("#view")).to_contain_text(MARKUP)
@@ -83,7 +85,7 @@ def test_an_unchanged_feed_is_not_sent_again(demo):
 
     tag = wait_for(lambda: poll().headers.get("ETag"), "the first document")
     assert poll(**{"If-None-Match": tag}).status_code == 304
-    for path in ("static/missing.js", "feeds/missing", "node?name=missing", "pod"):
+    for path in ("static/missing.js", "feeds/missing", "panels/missing"):
         assert demo.http.get(f"/dashboard/{path}").status_code == 404
 
 
@@ -96,6 +98,7 @@ def test_5000_nodes_and_2000_pending_pods(page, serve_objects):
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("default/app-3998-0")
     page.keyboard.press("Escape")
+    expect(page).not_to_have_url(re.compile("node="))
     page.get_by_label("Filter").fill("gpu-999")
     expect(page.locator(".node .gpu")).to_have_count(8)
 

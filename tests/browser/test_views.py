@@ -12,16 +12,9 @@ from pilotage.model import POD
 from pilotage.server.dashboard.overview_data import decisions
 from pilotage.testing import node, pod
 from tests.support.binaries import ROOT
+from tests.support.browser import card, row
 from tests.support.diagnosis import demo_policy, engine_of
 from tests.support.serving import RULES, policy
-
-
-def card(page, name):
-    return page.locator(f".node[data-key='{name}']")
-
-
-def row(page, text):
-    return page.locator(".rows > li", has_text=text)
 
 
 def widths(parts):
@@ -34,7 +27,7 @@ def payload(name):
 
 def test_the_map_is_grouped_coloured_and_filtered(page, demo):
     page.goto(demo.url)
-    expect(page.locator(".node")).to_have_count(12)
+    expect(page.locator(".node")).to_have_count(18)
     expect(page.locator(".map h2")).to_contain_text(["eu-west-1a", "eu-west-1b", "eu-west-1c"])
     expect(card(page, "cpu-b2")).to_contain_text("7.5 of 8")
     expect(card(page, "cpu-b2")).to_have_attribute("data-heat", "4")
@@ -71,7 +64,7 @@ def test_a_pending_pod_opens_its_explanation(page, demo):
     expect(row(page, "shop/web-3")).to_contain_text("would go to cpu-a1")
     page.get_by_role("link", name="ml/train-0").click()
     panel = page.get_by_role("dialog")
-    expect(panel).to_contain_text("It fits on none of 12 nodes.")
+    expect(panel).to_contain_text("It fits on none of 18 nodes.")
     expect(panel).to_contain_text("it would fit by preempting")
     expect(panel.locator(".fix")).to_contain_text(["ask for at most 1 of nvidia.com/gpu"])
     expect(panel).to_contain_text("gpu-a1: 2 short")
@@ -88,7 +81,7 @@ def test_a_pending_pod_opens_its_explanation(page, demo):
 
 def test_gangs(page, demo):
     page.goto(f"{demo.url}/#gangs")
-    expect(page.locator(".rows .badge")).to_have_text(["Waiting", "Running"])
+    expect(page.locator(".rows .badge")).to_have_text(["Waiting", "Waiting", "Running"])
     expect(row(page, "ml/sweep")).to_contain_text("2 of 4 members fit")
     expect(row(page, "data/spark").locator("[data-member=running]")).to_have_count(4)
 
@@ -98,7 +91,7 @@ def test_findings(page, demo):
     expect(page.locator(".rows .badge").first).to_have_text("Error")
     expect(page.locator(".rows .badge").last).to_have_text("Note")
     expect(row(page, "2 GPUs are stranded")).to_contain_text("What to do: Keep pods without GPUs")
-    expect(page.get_by_role("row", name="CPU 246")).to_contain_text("36 on gpu-a1")
+    expect(page.get_by_role("row", name="CPU 822")).to_contain_text("72 on h100-c1")
 
 
 def test_decisions_arrive_with_their_scores_as_stacked_bars(page, serve):
@@ -111,6 +104,8 @@ def test_decisions_arrive_with_their_scores_as_stacked_bars(page, serve):
     expect(page.locator(".rows .badge")).to_have_text(outcomes)
     expect(row(page, "preempted")).to_contain_text("evicts ml/")
 
+    expect(page.locator(".points")).to_have_text(["10 points", "9 points", "4 points"])
+    expect(row(page, "scored")).to_contain_text("and 1 more node, with 0 points")
     scores = server.wait_logs("prioritize")[0]["scores"]
     scores = [score for score in scores.values() if score]
     drawn = widths(page.locator(".scores .chosen .stack span"))
@@ -169,13 +164,79 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, demo):
     expect(root).to_have_css("background-color", light)
 
 
-def test_no_view_is_wider_than_a_phone(page, demo):
-    page.set_viewport_size({"width": 380, "height": 800})
-    for view in ("nodes", "pending", "gangs", "findings"):
-        page.goto(f"{demo.url}/#{view}")
-        expect(page).to_have_title(re.compile(view, re.IGNORECASE))
-        expect(page.locator("#view .card").first).to_be_visible()
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+def test_queues_show_what_teams_hold_borrow_and_are_owed(page, demo):
+    page.goto(f"{demo.url}/#queues")
+    language, vision = (page.locator(".teams li", has_text=n) for n in ("language", "vision"))
+    expect(language).to_contain_text("holds 4is owed 16 more")
+    expect(vision).to_contain_text("holds 32borrows 16")
+    own, owed = widths(language.locator("[data-part]"))
+    assert widths(vision.locator("[data-part]")) == pytest.approx([owed, owed, 2 * own], abs=1)
+    assert owed == pytest.approx(4 * own, abs=1)
+    order = ["language/llm", "ranking/tune-0", "vision/track-0"]
+    expect(page.locator(".unit")).to_contain_text(order)
+    expect(row(page, "language/llm")).to_contain_text(
+        "reserved h100-a1, h100-a2, and starts within"
+    )
+    page.get_by_role("link", name="language/llm").click()
+    expect(page.get_by_role("dialog")).to_contain_text("it is number 1 of 3")
+
+
+def test_the_map_shows_racks_and_reserved_nodes(page, demo):
+    page.goto(f"{demo.url}/#nodes?resource=nvidia.com/gpu")
+    page.get_by_label("Group by").select_option("example.com/rack")
+    rack = page.locator(".map section", has_text="a-2")
+    expect(rack.locator(".flag")).to_have_text(["reserved for language/llm"] * 2)
+    expect(page.locator(".node[data-mark=reserved]")).to_have_count(2)
+    expect(card(page, "h100-a1")).to_contain_text("8 of 8")
+    page.get_by_label("Colour by").select_option("CPU")
+    expect(card(page, "h100-a1")).to_contain_text("32 of 96")
+
+
+def test_the_demos_audited_rule_has_something_to_say_at_once(page, demo):
+    page.goto(f"{demo.url}/#decisions")
+    expect(page.locator(".audit")).to_contain_text("shop/web-3 would go to cpu-a1. NoMaintenance")
+
+
+def test_the_address_holds_the_view_and_back_does_not_open_a_closed_panel(page, demo):
+    page.goto(f"{demo.url}/#gangs")
+    page.get_by_role("link", name="Nodes").click()
+    chosen = {"Group by": "pool", "Colour by": "memory", "Show": "used"}
+    for label, value in chosen.items():
+        page.get_by_label(label).select_option(value)
+    page.get_by_label("Filter").fill("pool in (batch)")
+    card(page, "batch-a1").click()
+    panel = page.get_by_role("dialog")
+    panel.get_by_role("link", name="data/spark-0").click()
+    shared = page.url
+    for leave in ("gangs", "blank"):
+        page.reload()
+        expect(panel).to_contain_text("Running on batch-a1")
+        page.get_by_role("button", name="Close").click()
+        expect(page).not_to_have_url(re.compile("pod=|node="))
+        for label, value in {**chosen, "Filter": "pool in (batch)"}.items():
+            expect(page.get_by_label(label)).to_have_value(value)
+        expect(page.locator(".node")).to_have_count(2)
+        page.go_back()
+        expect(page).to_have_url(re.compile(f"{leave}$"))
+        page.goto("about:blank")
+        page.goto(shared)
+
+
+def test_a_panel_has_its_colours_without_the_report(page, demo):
+    page.route("**/feeds/*", lambda route: route.fulfill(status=202))
+    page.goto(f"{demo.url}/#pending?pod=data/report-0")
+    parts = page.locator(".scores .chosen .stack span")
+    expect(parts).to_have_count(3)
+    colours = parts.evaluate_all("all => all.map(e => getComputedStyle(e).backgroundColor)")
+    assert len(set(colours)) == 3
+
+
+def test_the_routes_are_described_with_nothing_from_elsewhere(page, demo):
+    page.goto(f"{demo.url}/docs")
+    paths = demo.http.get("/openapi.json").json()["paths"]
+    expect(page.locator("h3:has(.badge) code")).to_have_text(list(paths))
+    page.get_by_role("link", name="ExtenderBindingArgs").click()
+    expect(page.locator(":target")).to_contain_text("PodName required")
 
 
 def test_audited_plugins_and_a_bound_pods_decision_are_shown(page, serve_objects):
@@ -193,6 +254,6 @@ def test_audited_plugins_and_a_bound_pods_decision_are_shown(page, serve_objects
     expect(audit).to_contain_text("refused the node and chosen small: node(s) were closed")
     expect(audit).to_contain_text("preferred small: it gives small 100 and large 0")
     ours = f"policy {server.logs('ready')[0]['policy']}"
-    expect(page.locator("#policy")).to_have_text(ours)
+    expect(page.locator(".totals")).to_contain_text(ours)
     audit.get_by_role("link", name="default/web").first.click()
     expect(page.get_by_role("dialog")).to_contain_text(f"It went to large under {ours}.")

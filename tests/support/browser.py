@@ -24,3 +24,11 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def card(page, name):
+    return page.locator(f".node[data-key='{name}']")
+
+
+def row(page, text):
+    return page.locator(".rows > li", has_text=text)

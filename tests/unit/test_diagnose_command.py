@@ -19,9 +19,9 @@ def test_the_demo_shows_every_finding(tmp_path):
     report = json.loads(run(tmp_path, "diagnose", "--demo", "-o", "json"))
     assert {each["check"] for each in report["findings"]} == {
         *("pending", "fragmentation", "overdue", "gated", "gangs", "PoolQuota", "stranded-gpus"),
-        *("allocatable", "requests-low", "requests-high", "one-node", "one-zone"),
+        *("allocatable", "requests-low", "requests-high", "one-node", "one-zone", "FairShare"),
     }
-    assert report["summary"]["nodes"] == 12
+    assert report["summary"]["nodes"] == 18
     assert report["summary"]["usageSources"] == ["MadeUpUsage"]
     chosen = {group["pods"][0]: group["node"] for group in report["pending"]}
     assert [chosen[key] for key in ("shop/web-3", "ml/speech-1", "ml/train-0")] == [
@@ -34,11 +34,12 @@ def test_the_demo_shows_every_finding(tmp_path):
 @pytest.mark.parametrize("name", ["shop/web-3", "ml/train-0"])
 def test_the_demo_policy_judges_ordinary_pods_as_the_default_one_does(tmp_path, name):
     (tmp_path / "default.json").write_text("{}")
-    demo, default = (
-        run(tmp_path, "explain", name, "--demo", "--config", config, "-o", "json")
+    [demo], [default] = (
+        json.loads(run(tmp_path, "explain", name, "--demo", "--config", config, "-o", "json"))
         for config in (DEMO_POLICY, "default.json")
     )
-    assert json.loads(demo) == json.loads(default)
+    assert [each for each in demo.pop("notes") if " is audited" not in each] == default.pop("notes")
+    assert demo == default
 
 
 def test_a_healthy_cluster_has_nothing_to_report(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from pilotage.cli.main import app
 from pilotage.framework.policy import parse_policy
 from tests.support.binaries import ROOT
+from tests.support.diagnosis import demo_policy
 from tests.support.processes import isolated_env
 from tests.support.serving import PILOTAGE, Server
 
@@ -35,7 +36,7 @@ def shell(script, folder):
 def test_the_readmes_curl_commands_give_the_answers_that_it_shows(tmp_path):
     pairs = re.findall(r"^\$ (curl .*)\n(.*)", "".join(blocks(PAGES[0], "console")), re.MULTILINE)
     assert len(pairs) == 4
-    server = Server(tmp_path, "--demo")
+    server = Server(tmp_path, "--demo", config=demo_policy())
     try:
         for command, answer in pairs:
             assert shell(command.replace("8888", str(server.port)), tmp_path) == answer

@@ -83,3 +83,10 @@ def test_a_failed_build_is_told_and_tried_again(world):
     assert (world.poll(), world.feed.failed) == ([None], True)
     world.broken, world.now = False, world.now + 2
     assert (world.poll(), world.feed.failed) == ([b"2"], False)
+
+
+def test_a_panels_feed_gets_no_more_for_its_first_document(world):
+    world.busy, world.steps = True, 3
+    world.feed = Feed(world.build, lambda: True, module.BUSY_SHARE)
+    world.poll()
+    assert world.sleeps == pytest.approx([0.0012 * 99])

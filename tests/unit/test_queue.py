@@ -7,6 +7,7 @@ import pytest
 from pilotage.engine.errors import PluginError
 from pilotage.engine.queue import queue as walking
 from pilotage.framework import ApiError, Plugin, Reject
+from pilotage.insight.steps import finish
 from pilotage.testing import cluster, node, pod
 from tests.support.objects import GATED, created, gang, gpu_quota, priority_class
 from tests.support.rig import Rig
@@ -393,3 +394,17 @@ def test_explain_gives_a_pod_s_place_and_what_is_reserved_for_it():
     assert world.explain(pod("asked", gpu=1, priority=1))["queue"]["place"] == 1
     assert world.explain(pod("asked", gpu=1))["queue"]["ahead"] == ["default/big", "default/small"]
     assert world.reasons(pod("shut")) == {"a": ["the team is closed"]}
+
+
+async def test_the_front_of_the_queue_is_read_in_steps_while_units_leave():
+    waiting = (due(f"p{when}", when) for when in (5, 1, 4, 2, 6, 3))
+    rig = Rig(node("a"), *waiting, plugins=[ByDeadline], enabled=["ByDeadline"])
+    await rig.wait(1)
+    status = rig.engine.status
+    assert finish(status.front_of_queue(3)) == list(status.queue())[:3]
+    steps = status.front_of_queue(3)
+    for _ in range(3):
+        next(steps)
+    for name in ("p1", "p2"):  # One has been looked at, and one has not.
+        rig.delete(name)
+    assert [each.key for each in finish(steps)] == ["default/p3", "default/p4"]

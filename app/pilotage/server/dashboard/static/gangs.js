@@ -2,6 +2,7 @@
 
 import { badge, empty, h } from "./dom.js";
 import { number } from "./format.js";
+import { proposal } from "./moves.js";
 import { link } from "./route.js";
 
 export const title = "Gangs";
@@ -34,7 +35,7 @@ export function render({ gangs, summary }) {
   ];
 }
 
-function row({ gang, state, size, running, pending, topology, pod, why, fixes }) {
+function row({ gang, state, size, running, pending, topology, pod, why, fixes, moves }) {
   const counts = [running, pending, Math.max(size - running - pending, 0)];
   const words = counts.flatMap((count, i) => (count ? `${number(count)} ${MEMBERS[i]}` : []));
   return h(
@@ -51,6 +52,7 @@ function row({ gang, state, size, running, pending, topology, pod, why, fixes })
       "div",
       why && h("p.cause", why),
       fixes.map((text) => h("p.fix", text)),
+      proposal(moves),
       topology && h("p.muted", `within one ${topology}`),
       h("p", "Explain ", link("pod", pod)),
     ),

@@ -3,6 +3,7 @@
 import { empty, h } from "./dom.js";
 import { amount, byName, counted, percent, sum } from "./format.js";
 import { gpu, heat, HEAT_STEPS, meter } from "./meters.js";
+import { planCards, plansOf, traffic } from "./moves.js";
 import { settings, showTotals } from "./node-controls.js";
 import { rove } from "./roving.js";
 import { address } from "./route.js";
@@ -17,7 +18,7 @@ const MOST_CARDS = 72;
 const MOST_GPUS_ON_A_CARD = 16;
 // With more groups than this, each gets a narrow column.
 const FEW_GROUPS = 12;
-const MARKS = { down: "in trouble", reserved: "reserved" };
+const MARKS = { down: "in trouble", reserved: "reserved", move: "pods to move" };
 
 export function render(data, report) {
   const { labels, levels, usageSources } = data;
@@ -27,10 +28,12 @@ export function render(data, report) {
     levels.map((path) => path.at(-1)),
   );
   if (!data.nodes.length) return empty("This cluster has no nodes");
+  const plans = plansOf(data.moves ?? [], report);
+  const moving = traffic(plans);
   const nodes = data.nodes.map((node) => ({
     ...node,
     labels: new Map(node.labels.map((number) => labels[number])),
-    marks: marksOf(node),
+    marks: marksOf(node, moving.get(node.name)),
   }));
   let matching;
   try {
@@ -42,6 +45,7 @@ export function render(data, report) {
   const dense = matching.length > MOST_CARDS;
   const shown = matching.length < nodes.length && `${counted(matching.length, "node")} shown. `;
   return [
+    planCards(plans),
     legend(matching),
     rove(map(matching, levels, chosen, dense)),
     h(
@@ -57,10 +61,11 @@ export function render(data, report) {
 }
 
 /** Pairs of a kind of mark and its words, the most important first. */
-function marksOf({ condition, reservedFor }) {
+function marksOf({ condition, reservedFor }, moves = []) {
   return [
     ["down", condition],
     ["reserved", reservedFor && `reserved for ${reservedFor}`],
+    ...moves.map((text) => ["move", text]),
   ].filter(([, text]) => text);
 }
 

@@ -2,6 +2,7 @@
 
 import { badge, empty, h } from "./dom.js";
 import { andMore, counted, number, requests } from "./format.js";
+import { proposal } from "./moves.js";
 import { otherScheduler } from "./pod-panel.js";
 import { link, links } from "./route.js";
 
@@ -73,6 +74,7 @@ function row(group) {
       group.fixes.map((fix) =>
         h("p.fix", fix.text, h("span.muted", ` opens ${counted(fix.nodeCount, "node")}`)),
       ),
+      proposal(group.moves),
     ),
   );
 }

@@ -40,7 +40,8 @@ function whereItIs({ node, phase, finished, terminating }) {
   const on = node && [" on ", link("node", node)];
   if (finished) return [phase === "Failed" ? "error" : "info", phase, on, "."];
   if (terminating) return ["warning", "Terminating", on, "."];
-  return phase === "Running" ? ["good", phase, on, "."] : ["info", "Starting", on, "."];
+  if (phase === "Running") return ["good", phase, on, "."];
+  return phase === "Unknown" ? ["warning", "Last seen", on, "."] : ["info", "Starting", on, "."];
 }
 
 function prospects(pod) {

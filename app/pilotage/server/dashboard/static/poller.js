@@ -24,7 +24,9 @@ export class Poller {
     this.stop();
     const [mine, feeds] = [(this.#round = Symbol()), [...new Set(this.needed())]];
     if (!feeds.length) return;
-    const results = await Promise.allSettled(feeds.map((each) => each.poll().then(this.changed)));
+    // Drawing is a task of its own, so that a fault in it is not taken for a lost connection.
+    const polls = feeds.map((each) => each.poll().then(() => queueMicrotask(this.changed)));
+    const results = await Promise.allSettled(polls);
     if (mine !== this.#round) return;
     this.error = results.find((each) => each.reason)?.reason ?? null;
     const waiting = !this.error && feeds.some((feed) => !feed.data);
