@@ -88,8 +88,8 @@ class Listing:
         """As `units`, with `most` of each state, in steps between which the queue may change."""
         lanes, order, found = self._lanes, self._order, []
         best: defaultdict[tuple[str, ...], list[tuple[SortKey, Entry]]] = defaultdict(list)
-        for entry in list(lanes.entries.values()):
-            if lanes.entries.get(entry.unit) is entry:
+        for unit in list(lanes.entries):
+            if entry := lanes.entries.get(unit):
                 run = best[order.kind_of_key(entry)]
                 bisect.insort(run, (order.key(entry), entry), key=itemgetter(0))
                 del run[most:]
