@@ -20,9 +20,8 @@ from pilotage.engine.events import dispatch
 from pilotage.engine.history import BEST_KEPT, Decision
 from pilotage.engine.loop import Loop
 from pilotage.engine.parts import Parts
-from pilotage.engine.placement.evaluator import Choice
+from pilotage.engine.placement.evaluator import QUEUE, Choice
 from pilotage.engine.preemption.proposals import Victims
-from pilotage.engine.queue.reservations import QUEUE
 from pilotage.engine.rerun import Rerun
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.status import Status
@@ -139,6 +138,8 @@ class Engine:
         member = parts.units.track(pod)
         member.attempted, member.error, member.absent = pod, "", False
         parts.planner.begin_attempt(member)
+        if parts.places.open:
+            parts.places.offer(member)
         if refusal := parts.queue.turn(member, pod):
             choice = Choice(Verdicts(nodes))
             choice.verdicts.reject_all(QUEUE, refusal)
@@ -247,6 +248,10 @@ class Engine:
         """Be told of each pod that a plugin evicts."""
         self._parts.evictions.observers.append(observer)
 
+    def on_moved(self, observer: Callable[[Pod, str], None]) -> None:
+        """Be told, after `on_evicted`, of each pod that has a place held on that node."""
+        self._parts.moves.observers.append(observer)
+
     def record(self, write: Callable[[Call], None], guard: Guard) -> None:
         """Be told of each call, with all that `rerun` needs beside the cluster."""
         self._witness = Witness(self._parts, write, guard)
@@ -268,6 +273,7 @@ class Engine:
     def stand_down(self, why: str) -> None:
         """Drop all that is not sent yet, on losing the lead or before the exit."""
         self.cancel_plans(why)
+        self._parts.moves.stand_down(why)
         self._parts.planner.release_unsent(why)
         self._parts.units.end_waits()
         self._parts.recovery.start_over()

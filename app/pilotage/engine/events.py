@@ -62,6 +62,8 @@ def _still_pending(parts: Parts, old: Pod | None, pod: Pod) -> None:
     member, before = parts.units.observe(pod, gang), old.nominated_node if old else ""
     if differs or (pod.spec.gates and pod.nominated_node != before):
         parts.units.touch(member.unit)
+    if parts.places.open:
+        parts.places.offer(member)
     if pod.nominated_node != before:
         parts.recovery.note_nomination(member, before)
     if pod.failure and (plan := member.plan) and plan.barrier and pod.uid in plan.barrier.followers:

@@ -66,6 +66,7 @@ class Loop:
             parts.gates.let_all_through(parts.lanes.take_changed())
             return
         parts.recovery.catch_up()
+        parts.moves.review()
         wanted: list[Wanted] = []
         for gave_turn in chain(parts.queue.review(), parts.waker.review(wanted)):
             if in_slices and (busy := perf_counter() - resumed) > SLICE_SECONDS:
@@ -89,20 +90,21 @@ class Loop:
         parts = self._parts
         if parts.lanes.changed or parts.lanes.entries:
             parts.recovery.catch_up()
-            acts, parts.reclaiming.acts = parts.reclaiming.acts, False
+            acts, parts.reclaiming.acts, parts.moving.acts = parts.reclaiming.acts, False, False
             try:
                 with parts.gates.left_alone():
                     for _ in parts.queue.review():
                         pass
             finally:
-                parts.reclaiming.acts = acts
+                parts.reclaiming.acts = parts.moving.acts = acts
 
     @property
     def next_due(self) -> float:
         """When `step` will have something to do, if no event comes first."""
         parts = self._parts
         waiting = parts.queue, parts.showing, parts.waker, parts.recalls, parts.broken_gangs
-        return min(each.next_due() for each in (parts.ledger, parts.planner, parts.units, *waiting))
+        timed = parts.ledger, parts.planner, parts.units, parts.moves
+        return min(each.next_due() for each in (*timed, *waiting))
 
     @property
     def queue_is_due(self) -> bool:

@@ -12,6 +12,11 @@ from pilotage.engine.gangs.partly_bound import PartlyBoundGangs
 from pilotage.engine.history import History
 from pilotage.engine.lead import Lead
 from pilotage.engine.ledger import Ledger
+from pilotage.engine.moves.finder import Finder
+from pilotage.engine.moves.moves import Moves
+from pilotage.engine.moves.places import Places
+from pilotage.engine.moves.saved_moves import SavedMoves
+from pilotage.engine.moves.trials import Trials
 from pilotage.engine.placement.auditor import Auditor
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.placement.rankings import Rankings
@@ -28,6 +33,7 @@ from pilotage.engine.queue.entries import Order
 from pilotage.engine.queue.gates import Gates
 from pilotage.engine.queue.lanes import Lanes
 from pilotage.engine.queue.listing import Listing
+from pilotage.engine.queue.moving import Moving
 from pilotage.engine.queue.patches import Patches
 from pilotage.engine.queue.queue import Queue
 from pilotage.engine.queue.recalls import Recalls
@@ -106,6 +112,14 @@ class Parts:
             profiles, clock, ledger, groups, planner, gangs, preemption, evictions
         )
 
+        trials = Trials(cluster, profiles, evaluator, room, gangs.placer)
+        self.finder = finder = Finder(profiles, clock, groups, gangs, self.leaving, trials)
+        self.places = places = Places(cluster, clock, units, evaluator, planner)
+        saved_moves = SavedMoves(cluster, api, clock, trials, places)
+        self.moves = Moves(
+            api, clock, units, planner, evictions, history, finder, places, saved_moves
+        )
+
         patches = Patches(api, clock, history) if wakes else None
         order = Order(profiles, clock)
         self.lanes = lanes = Lanes(profiles, clock, ledger, groups, units, gangs, room, order)
@@ -116,7 +130,13 @@ class Parts:
         self.reclaiming = Reclaiming(
             cluster, api, clock, planner, preemption, evictions, held, acts=wakes
         )
-        visits = Visits(clock, room, order, admission, held, self.reclaiming)
+        self.moving = Moving(
+            clock, self.lead, lanes, admission, finder, self.moves, tasks, acts=wakes, live=api.live
+        )
+        admission.moves_first = lambda member: (
+            preemption.outranks_any(member.pod) and self.moving.spares_victims(member)
+        )
+        visits = Visits(clock, room, order, admission, held, self.reclaiming, self.moving)
         paced = api.live and wakes
         self.queue = Queue(clock, room, order, lanes, admission, held, visits, paced=paced)
         self.listing = Listing(profiles, clock, units, room, order, lanes, admission, held)
@@ -156,6 +176,7 @@ class Parts:
             evaluator,
             planner,
             saved,
+            saved_moves,
             self.partly_bound,
             enabled=holds_room,
         )

@@ -6,6 +6,7 @@ This is only the record. `planner.py` starts, changes and cancels plans.
 import asyncio
 import enum
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Purpose(enum.Enum):
     RESERVATION = "room is held while pods end by themselves"
     NOMINATION = "a pod is steered to a node, or kube-scheduler has nominated one"
     PREEMPTION = "room is held while pods leave"
+    MOVES = "room is held while pods are moved out of it, one by one"
     TEARDOWN = "the survivors of a broken gang leave"
 
 
@@ -90,6 +92,12 @@ class Plan:
     recalled: bool = False
     # It is written on a pod, and so survives a restart.
     saved: bool = False
+    # The UIDs of the victims that have a place held elsewhere, whether or not they have gone.
+    moved: frozenset[str] = frozenset()
+    # Its pod may go to the planned node and to no other.
+    pinned: bool = False
+    # It is told why the plan was cancelled.
+    on_end: Callable[[str], None] | None = None
 
     @property
     def state(self) -> State:

@@ -10,7 +10,7 @@ from typing import Any
 from pilotage.cluster import Cluster
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
-from pilotage.engine.ledger import ALL_BUT_SYSTEM_CRITICAL, Claim, End, Ledger, State
+from pilotage.engine.ledger import ALL_BUT_SYSTEM_CRITICAL, Claim, End, Hold, Ledger, State
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.tasks import Tasks
@@ -90,7 +90,16 @@ class Planner:
             self._detach(plan, claim.pod.uid)
             text = f"gang {plan.gang} was released: {why}" if plan.gang else why
             self._ledger.release(claim, why=text)
+        if plan.on_end:
+            plan.on_end(why)
         self._clock.changed()
+
+    def hold_place(self, placeholder: Pod, hold: Hold) -> Claim:
+        """Hold room for a pod that does not exist yet."""
+        return self._ledger.make(placeholder, State.PLANNED, hold=hold)
+
+    def release_place(self, claim: Claim, end: End, why: str) -> None:
+        self._ledger.release(claim, end, why)
 
     def run(self, plan: Plan, work: Coroutine[Any, Any, object]) -> None:
         plan.task = self._tasks.start(work)
@@ -194,6 +203,8 @@ class Planner:
         for plan in self.plans:
             if plan.victims.pop(uid, None) or plan.awaited.pop(uid, None):
                 plan.requested.discard(uid)
+                if plan.purpose is Purpose.MOVES:
+                    continue
                 plan.expires = self._clock.now() + PATIENCE_SECONDS
                 if not plan.leaving and plan.claims:
                     self._units.touch(self._units.members[next(iter(plan.claims))].unit)
@@ -205,7 +216,8 @@ class Planner:
 
     def expire(self, now: float) -> None:
         requested = self.requested_victims()
-        for plan in list(self.plans):
+        # Each move has its own deadline.
+        for plan in [each for each in self.plans if each.purpose is not Purpose.MOVES]:
             if self.under_way(plan):
                 plan.expires = min(now + PATIENCE_SECONDS, plan.limit)
             if plan.expires <= now and not plan.leaving:

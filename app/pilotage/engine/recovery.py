@@ -10,6 +10,7 @@ from pilotage.cluster import Cluster
 from pilotage.engine.errors import PluginError
 from pilotage.engine.gangs.partly_bound import PartlyBoundGangs
 from pilotage.engine.ledger import Ledger
+from pilotage.engine.moves.saved_moves import SavedMoves
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.planner import Planner
@@ -30,6 +31,7 @@ class Recovery:
         evaluator: Evaluator,
         planner: Planner,
         saved_plans: SavedPlans,
+        saved_moves: SavedMoves,
         partly_bound: PartlyBoundGangs,
         *,
         enabled: bool,
@@ -37,6 +39,7 @@ class Recovery:
         self._cluster, self._profiles, self._ledger, self._units = cluster, profiles, ledger, units
         self._evaluator, self._planner = evaluator, planner
         self._saved_plans, self._partly_bound = saved_plans, partly_bound
+        self._saved_moves = saved_moves
         self._enabled, self._done = enabled, False
 
     def start_over(self) -> None:
@@ -52,6 +55,8 @@ class Recovery:
                 with suppress(PluginError):
                     self._units.track(pod)
         ours = [each for each in self._units.members.values() if self._profiles.serves(each.pod)]
+        for member in (each for each in ours if each.unit.queued):
+            self._saved_moves.restore(member.pod)
         for member in sorted(ours, key=lambda each: -each.pod.spec.priority):
             self._saved_plans.restore(member)
         for member in ours:

@@ -13,7 +13,7 @@ from pilotage.engine.queue.listing import QueuePlace, QueueTotals, WaitingUnit
 from pilotage.framework import SKIP, QueueReport
 from pilotage.model import Pod
 
-__all__ = ["GangProgress", "HeldPlace", "QueuePlace", "QueueTotals", "Status", "WaitingUnit"]
+__all__ = ["GangProgress", "HeldPlace", "PlannedMove", "QueuePlace", "QueueTotals", "Status", "WaitingUnit"]
 
 
 class HeldPlace(NamedTuple):
@@ -35,6 +35,19 @@ class GangProgress(NamedTuple):
     needed: int = 0
     waiting: int = 0
     arrived: int | None = None
+
+
+class PlannedMove(NamedTuple):
+    """`state` is planned, moving (from the eviction until the replacement is bound) or done.
+
+    `unit` is the key of the pod or gang that it makes room for, and empty once that plan has ended.
+    """
+
+    pod: str
+    source: str
+    destination: str
+    state: str
+    unit: str
 
 
 class Status:
@@ -82,6 +95,18 @@ class Status:
     def has_queued_units(self) -> bool:
         lanes = self._parts.lanes
         return bool(lanes.changed or lanes.entries or lanes.blocked)
+
+    def moves(self) -> list[PlannedMove]:
+        """Those of the plan that is being carried out, in order, and any that outlast theirs."""
+        run = self._parts.moves.current
+        units = dict.fromkeys(self._parts.places.open, "")
+        if run:
+            units = {each: "" for each in units if each not in run.places}
+            units |= dict.fromkeys(run.places, run.key)
+        return [
+            PlannedMove(each.pod.key, each.pod.node_name, each.node, each.state, unit)
+            for each, unit in units.items()
+        ]
 
     def queue(self) -> Iterator[WaitingUnit]:
         """The queued units in order. Do not await while reading it."""

@@ -28,6 +28,7 @@ FIRST_ABSENCE_SECONDS = 30.0
 LONGEST_ABSENCE_SECONDS = 1800.0
 # The epoch of a verdict that has to be worked out again.
 OUTDATED = -1
+_WAITING = (Purpose.RESERVATION, Purpose.MOVES)
 
 
 @dataclass(eq=False, slots=True)
@@ -96,7 +97,12 @@ class Member:
     @property
     def on_its_way(self) -> bool:
         """Whether it has a plan that does more than wait."""
-        return self.plan is not None and self.plan.purpose is not Purpose.RESERVATION
+        return self.plan is not None and self.plan.purpose not in _WAITING
+
+    @property
+    def awaits_moves(self) -> bool:
+        plan = self.plan or self.unit.plan
+        return plan is not None and plan.purpose is Purpose.MOVES
 
     @property
     def planned_node(self) -> str:
@@ -180,6 +186,9 @@ class Unit:
     recall_after: float = 0
     # A queue plugin has had a pod evicted for it.
     has_evicted: bool = False
+    # Moves have been sought for it, and when they next may be.
+    tried_moves: bool = False
+    move_after: float = 0
 
     @property
     def evicted_in_vain(self) -> bool:

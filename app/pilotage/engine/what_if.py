@@ -1,6 +1,6 @@
 """Questions about a pod, answered by the code that would place it. Asking holds no room for it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -11,16 +11,19 @@ from pilotage.engine.errors import PluginError
 from pilotage.engine.gangs.gangs import Draft
 from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.history import Objection
+from pilotage.engine.moves.amounts import Search
+from pilotage.engine.moves.emptying import Emptied
+from pilotage.engine.moves.finder import DEFAULT_LIMIT, Outcome, Rule
+from pilotage.engine.moves.trials import Proven, Relocation
 from pilotage.engine.parts import Parts
-from pilotage.engine.placement.evaluator import Choice
+from pilotage.engine.placement.evaluator import QUEUE, Choice
 from pilotage.engine.placement.topology.survey import Level
 from pilotage.engine.preemption.search import Proposal, briefly
-from pilotage.engine.queue.reservations import QUEUE
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.framework import Evict, Reject
 from pilotage.model import Pod
 
-__all__ = ["QUEUE", "Choice", "GangSurvey", "WhatIf", "briefly"]
+__all__ = ["QUEUE", "Choice", "Emptied", "GangSurvey", "Outcome", "Proven", "Relocation", "Search", "WhatIf", "briefly"]
 
 
 class GangSurvey(NamedTuple):
@@ -127,6 +130,27 @@ class WhatIf:
             if isinstance(rule, Evict) and (found := parts.reclaiming.propose(entry, hook, rule)):
                 return rule.why, found
         return None
+
+    def moves(self, pod: Pod) -> Search[Proven | str]:
+        """The moves that would let the pod or its gang start, or what stands in the way.
+
+        It runs in steps. Call it outside `trial`, as the next two.
+        """
+        finder, rule = self._parts.finder, self._rule_for(pod)
+        return finder.for_unit(pod, finder.movable(rule), rule.move.limit if rule else DEFAULT_LIMIT)
+
+    def moves_for_all(self, pods: Iterable[Pod], limit: int | None = None) -> Outcome:
+        """For these pending pods and their gangs in turn, with `limit` moves at most in all."""
+        return self._parts.finder.for_all([(each, self._rule_for(each)) for each in pods], limit)
+
+    def nodes_to_spare(self, prices: Mapping[str, float], limit: int | None = None) -> Emptied:
+        """Of the nodes that have a price, those worth most together that could be emptied."""
+        return self._parts.finder.to_empty(prices, limit)
+
+    def _rule_for(self, pod: Pod) -> Rule | None:
+        parts = self._parts
+        asks = parts.profiles.of(pod).hooks("make_room")
+        return parts.moving.rule_for(parts.lanes.entry_for(pod)) if asks else None
 
     def preemption(self, pod: Pod) -> Proposal | None:
         """Who would leave for the pod, at the hands of kube-scheduler or else of a plugin."""

@@ -13,7 +13,7 @@ from pilotage.framework.events import (
 from pilotage.framework.evicting import evict_all
 from pilotage.framework.gangs import Gang, Role, Subgroup
 from pilotage.framework.plugin import Arguments, Plugin, filter_plugin, score_plugin
-from pilotage.framework.queueing import Evict, Unit, WaitFor
+from pilotage.framework.queueing import Evict, Move, Unit, WaitFor
 from pilotage.framework.reports import Device, Finding, QueueReport
 from pilotage.framework.verdicts import SKIP, Fix, Permission, Reject, Rejection, Skip
 from pilotage.framework.wording import some_of
@@ -34,6 +34,7 @@ __all__ = [
     "Gang",
     "Ints",
     "Mask",
+    "Move",
     "Node",
     "NodeAdded",
     "NodeInfo",

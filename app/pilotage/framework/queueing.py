@@ -58,3 +58,27 @@ class Evict:
     allows: Callable[[Sequence[Sequence[Pod]]], bool] = lambda _: True
     cost: Callable[[Sequence[Pod]], float] = lambda _: 0
     again: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """Move the fewest pods, `limit` at most, from the time `after` on, if the unit then fits.
+
+    Only pods that lose no work are moved, and of those only the ones that `may_move`. `why_not`
+    follows the plugin's name in the reason for the others. A workload is left alone for
+    `cool_down_seconds` after a plan. A replacement has `patience_seconds` to be bound.
+    """
+
+    may_move: Callable[[Pod], bool] = lambda _: True
+    _: KW_ONLY
+    why_not: str = "keeps it"
+    after: float = -math.inf
+    limit: int = 20
+    cool_down_seconds: float = 600
+    patience_seconds: float = 120
+
+    def __post_init__(self) -> None:
+        if not callable(self.may_move) or math.isnan(self.after) or self.limit < 0:
+            raise ValueError("Move needs a function, a time and a limit of 0 or more")
+        if not (self.cool_down_seconds >= 0 and 0 < self.patience_seconds < math.inf):
+            raise ValueError("Move needs a cool-down of 0 or more, and a finite patience above 0")

@@ -19,7 +19,7 @@ from pilotage.model.pod_spec import (
     PodSpec,
     parse_pod_spec,
 )
-from pilotage.model.volumes import DISK_PATHS, ClaimUse, Disk, parse_volumes
+from pilotage.model.volumes import DISK_PATHS, ClaimUse, Disk, has_local_storage, parse_volumes
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +50,8 @@ class Pod(Object):
     reserved: bool = False
     # The text of `pilotage/decision`, which anyone may have written. It is only for showing.
     decision: str = ""
+    # It has a hostPath volume, or an emptyDir that is not in memory.
+    local_storage: bool = False
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -132,6 +134,7 @@ def _build(meta: Meta, fields: Fields) -> Pod:
         _deletion_time(fields) if meta[-1] else None,
         _stalled(status),
         decision=_decision(fields),
+        local_storage=has_local_storage(spec),
     )
 
 
@@ -173,7 +176,7 @@ SPEC_PATHS = (
     *SPEC_KEYS,
     *(f"{part}.{key}" for part in ("containers", "initContainers") for key in CONTAINER_KEYS),
     *(f"volumes.{path}" for path in ("name", "persistentVolumeClaim", "ephemeral", *DISK_PATHS)),
-    *("nodeName", "runtimeClassName"),
+    *("nodeName", "runtimeClassName", "volumes.emptyDir.medium", "volumes.hostPath.type"),
 )
 _STATUS_PATHS = (
     *("phase", "nominatedNodeName", "startTime", "containerStatuses.state.running"),

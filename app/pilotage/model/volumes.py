@@ -61,6 +61,15 @@ def parse_volumes(pod_name: str, spec: Fields) -> tuple[tuple[ClaimUse, ...], tu
     return tuple(claims), tuple(disks)
 
 
+def has_local_storage(spec: Fields) -> bool:
+    for raw in spec.items("volumes"):
+        if isinstance(raw, dict) and ("hostPath" in raw or "emptyDir" in raw):
+            source = raw.get("emptyDir")
+            if not (isinstance(source, dict) and source.get("medium")):
+                return True
+    return False
+
+
 def parse_disk(volume: Fields) -> Disk | None:
     for source, key in DISK_ID_FIELDS.items():
         if source in volume:

@@ -52,6 +52,7 @@ class Outcome:
 
 
 def details_of(simulation: Simulation) -> Json:
+    moves = [{"pod": pod.key, "from": pod.node_name, "to": to} for pod, to in simulation.moves]
     return {
         "placed": {
             key: {"node": each.node, "annotations": dict(sorted(each.annotations.items()))}
@@ -59,6 +60,7 @@ def details_of(simulation: Simulation) -> Json:
         },
         "pending": simulation.pending,
         "preempted": simulation.preempted,
+        **({"moves": moves} if moves else {}),
     }
 
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from pilotage.cluster import Cluster
@@ -12,7 +13,10 @@ from pilotage.engine.loop import TICK_SECONDS
 from pilotage.framework import Api
 from pilotage.framework.policy import Policy
 from pilotage.model import POD, Pod
+from pilotage.model.workloads import BUDGET
+from pilotage.offline import eviction
 from pilotage.simulator.api import SimulatedApi
+from pilotage.simulator.copies import unbound
 from pilotage.simulator.queue import Entry
 from pilotage.simulator.scheduler import PERMIT_PATIENCE, Scheduler
 
@@ -29,7 +33,7 @@ class PlacedPod(NamedTuple):
 
 
 class Simulation:
-    """`placed` is in the order of placement."""
+    """`placed` is in the order of placement. `moves` has each moved pod, and its planned node."""
 
     def __init__(
         self,
@@ -44,13 +48,17 @@ class Simulation:
         api = SimulatedApi(self.cluster, lambda: self.now, outside, self._note_woken)
         self.engine = Engine(policy, self.cluster, api, seed, lambda: self.now, wakes=True)
         self.engine.on_evicted(self._note_evicted)
+        self.engine.on_moved(self._note_moved)
         self.scheduler = scheduler(self.engine)
         self.scheduler.on_bound, self.scheduler.on_preempted = self._note_bound, self._note_victim
         self.queue = self.scheduler.queue
         self.placed: dict[str, PlacedPod] = {}
         self.preempted: list[str] = []
+        self.moves: list[tuple[Pod, str]] = []
         self.on_placed: Callable[[Pod], object] = lambda _: None
         self.on_victim: Callable[[Pod], object] = lambda _: None
+        # By a replacement's UID, the budgets that are short of it.
+        self._replacing: dict[str, list[str]] = {}
         self._shapes: dict[Hashable, Pod] = {}
         self._offers: Counter[Hashable] = Counter()
 
@@ -132,6 +140,9 @@ class Simulation:
         added = {k: v for k, v in bound.annotations.items() if entry.pod.annotations.get(k) != v}
         self.placed[bound.key] = PlacedPod(bound.node_name, added, self.now - entry.arrived)
         self._last_change = self.now
+        for key in self._replacing.pop(bound.uid, ()):
+            budget = self.cluster.objects(BUDGET)[key]
+            self.cluster.put(BUDGET, replace(budget, allowed=budget.allowed + 1))
         self.on_placed(bound)
 
     def _note_victim(self, victim: Pod) -> None:
@@ -140,6 +151,18 @@ class Simulation:
         self.placed.pop(victim.key, None)
         self.on_victim(victim)
 
+    def _note_moved(self, pod: Pod, node_name: str) -> None:
+        """Its controller makes it again at once. It keeps its name, so that it can be followed."""
+        self.moves.append((pod, node_name))
+        again = replace(unbound(pod, self.now), uid=f"{pod.uid}/{len(self.moves)}")
+        budgets = eviction.guarding(self.cluster, pod) if pod.ready else []
+        self._replacing[again.uid] = [each.key for each in budgets]
+        self.cluster.put(POD, again)
+        self.queue.add(again, self.now)
+        self._last_change = self.now
+
     def _note_evicted(self, victim: Pod) -> None:
-        self._note_victim(victim)
+        moving = (each.pod for each in self.engine.status.moves() if each.state == "moving")
+        if victim.key not in moving:
+            self._note_victim(victim)
         self.scheduler.note_room_freed()

@@ -8,7 +8,7 @@ core:
 - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: *read}
 
 # These send their profile's pods through the queue, which may then have gates to remove.
-queueing: [Backfill, FairShare]
+queueing: [Backfill, Defragmenter, FairShare]
 
 default:
   Coscheduling:
@@ -36,8 +36,12 @@ default:
 optIn:
   Backfill:
   - &jobs {group: batch, resources: [jobs], verbs: *read}
-  Evictor:
+  Defragmenter:
   - &evicting {resources: [pods/eviction, events], verbs: [create]}
+  - *controllers
+  - *sets
+  - *jobs
+  Evictor: [*evicting]
   FairShare:
   - *evicting
   - *jobs

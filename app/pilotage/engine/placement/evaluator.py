@@ -21,6 +21,9 @@ from pilotage.model import Pod
 
 # With more soft claims than this to lift, a pod first tries to fit beside them.
 MANY_CLAIMS = 32
+# What stands for a plugin's name in the queue's own rejections.
+QUEUE = "Queue"
+NOT_ITS_PLACE = "node(s) were not the one that the pod is being moved to"
 
 
 @dataclass(slots=True)
@@ -94,6 +97,9 @@ class Evaluator:
                 unresolvable=True,
             )
             verdicts.add(domain.plugin, rejection)
+        if (member := self._units.members.get(pod.uid)) and member.plan and member.plan.pinned:
+            elsewhere = ~nodes.pick(self._cluster.named([member.planned_node]))
+            verdicts.add(QUEUE, Rejection(elsewhere, NOT_ITS_PLACE, unresolvable=True))
         return verdicts
 
     def inside(self, domain: Domain, nodes: Nodes) -> Mask:

@@ -8,7 +8,8 @@ from pilotage.model.frozen import FrozenMap
 # What Pilotage itself writes on a pending pod.
 WOKEN_AT = "pilotage/woken-at"
 SAVED_PLAN = "pilotage/plan"
-OWN_ANNOTATIONS = frozenset({WOKEN_AT, SAVED_PLAN})
+SAVED_MOVE = "pilotage/move"
+OWN_ANNOTATIONS = frozenset({WOKEN_AT, SAVED_PLAN, SAVED_MOVE})
 
 
 def shape_of(pod: Pod) -> Hashable:

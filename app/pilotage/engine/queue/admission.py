@@ -1,6 +1,6 @@
 """Giving one unit its turn: asking `admit`, holding its room, and having it brought."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -42,6 +42,8 @@ class Admission:
         self._cluster, self._clock, self._units, self._evaluator = cluster, clock, units, evaluator
         self._planner, self._gangs, self._room = planner, gangs, room
         self._order, self._lanes, self._gates = order, lanes, gates
+        # Says whether moves may make the room that the member would preempt for.
+        self.moves_first: Callable[[Member], bool] = lambda _: False
 
     def refusal(self, entry: Entry) -> Reject | None:
         """What `admit` says. It raises if any queue hook has lately failed for the unit."""
@@ -53,11 +55,13 @@ class Admission:
         return None
 
     def may_preempt(self, member: Member) -> bool:
-        """Nobody is evicted for a unit that would not be admitted."""
+        """Nobody is evicted for a unit that would not be admitted, or that moves make room for."""
+        if member.awaits_moves or (member.plan and member.plan.pinned):
+            return False
         if not member.unit.queued or member.on_its_way:
             return True
         with suppress(PluginError):
-            return self.refusal(self._lanes.entry_for(member.pod)) is None
+            return not (self.refusal(self._lanes.entry_for(member.pod)) or self.moves_first(member))
         return False
 
     def shape_of(self, entry: Entry) -> Hashable:

@@ -88,7 +88,7 @@ class Listing:
     def place_of(self, pod: Pod, most_ahead: int = 5) -> QueuePlace | None:
         """For a pod that is only asked about, it is the place that the pod would get."""
         member, lanes = self._units.members.get(pod.uid), self._lanes
-        if member and (member.on_its_way or member.unit in lanes.blocked):
+        if member and (member.on_its_way or member.awaits_moves or member.unit in lanes.blocked):
             return QueuePlace(self._without_entry(member.unit), 0, len(lanes.entries), [])
         entry = lanes.entry_for(pod)
         if self._places[0] != self._clock.epoch or (
@@ -115,7 +115,7 @@ class Listing:
 
     def reason(self, pod: Pod) -> str:
         member = self._units.members.get(pod.uid)
-        if member and (member.on_its_way or member.unit in self._lanes.blocked):
+        if member and (member.on_its_way or member.awaits_moves or member.unit in self._lanes.blocked):
             return self._without_entry(member.unit).reason
         return self._reason(self._lanes.entry_for(pod))
 
@@ -148,6 +148,7 @@ class Listing:
     def _without_entry(self, unit: Unit) -> WaitingUnit:
         pods, why = [each.pod for each in unit.members.values()], self._lanes.blocked.get(unit)
         leaving = next((each.plan.leaving for each in unit.members.values() if each.plan), [])
+        moving = any(each.awaits_moves for each in unit.members.values())
         return WaitingUnit(
             unit.gang or pods[0].key,
             "blocked" if why else "starting",
@@ -155,7 +156,7 @@ class Listing:
             min(each.priority for each in pods),
             min(each.created or self._clock.now() for each in pods),
             any(map(is_gated, pods)),
-            why or (_waiting_for(leaving) if leaving else STARTING),
+            why or (_waiting_for(leaving, moving) if leaving else STARTING),
             queue=queue_of(self._profiles.of(pods[0]), pods[0]),
         )
 
@@ -183,5 +184,6 @@ class Listing:
         return f"waiting for {some_of(list(lacking))}" if lacking else "waiting for room"
 
 
-def _waiting_for(leaving: list[Pod]) -> str:
-    return f"room is held for it while pods leave: {some_of([each.key for each in leaving])}"
+def _waiting_for(leaving: list[Pod], moving: bool) -> str:
+    how = "are moved" if moving else "leave"
+    return f"room is held for it while pods {how}: {some_of([each.key for each in leaving])}"

@@ -23,6 +23,7 @@ from pilotage.framework import Reject
 from pilotage.model import Pod
 
 NOT_ITS_TURN = Reject("waiting for its turn in Pilotage's queue", unresolvable=True)
+AWAITS_MOVES = Reject("waiting while pods are moved to make room", unresolvable=True)
 
 # What a call to /filter may spend on the units ahead of its pod.
 CALL_WORK = 32 * FILTER_WORK
@@ -110,6 +111,8 @@ class Queue:
 
         A gang gets its plan here. A lone pod is left to choose among the nodes that are offered.
         """
+        if member.awaits_moves:
+            return AWAITS_MOVES
         if member.on_its_way or not (self._lanes.entries or self._lanes.changed):
             return None
         self.file_all()

@@ -14,7 +14,7 @@ from pilotage.engine.clock import Clock
 from pilotage.engine.gangs.gangs import Gangs
 from pilotage.engine.ledger import ALL_BUT_SYSTEM_CRITICAL, Ledger, State
 from pilotage.engine.pacing import rest_until
-from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.placement.evaluator import QUEUE, Evaluator
 from pilotage.engine.placement.request import GangRequest
 from pilotage.engine.placement.room import Need, RoomEstimates
 from pilotage.engine.plan import Domain, Plan, Purpose
@@ -29,8 +29,6 @@ from pilotage.framework import SKIP, Rejection, WaitFor
 from pilotage.model import Pod
 from pilotage.model.errors import quoted
 
-# What stands for a plugin's name in the queue's own rejections.
-QUEUE = "Queue"
 RESERVED = "node(s) were reserved for pods ahead in Pilotage's queue"
 MAX_FORECASTS = 32
 # How many of a gang's topology domains are laid out, best first, before the search gives up.

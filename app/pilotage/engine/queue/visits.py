@@ -5,15 +5,17 @@ import math
 
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
+from pilotage.engine.moves.finder import Rule
 from pilotage.engine.pacing import rest_until
 from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.entries import RETRY_SECONDS, Entry, Lane, Order
+from pilotage.engine.queue.moving import Moving
 from pilotage.engine.queue.reclaiming import Reclaiming
 from pilotage.engine.queue.reservations import Reservation, Reservations
 from pilotage.engine.queue.walk import FILTER_WORK, Walk
 from pilotage.engine.runtime.hooks import Hook
-from pilotage.framework import Evict, WaitFor
+from pilotage.framework import Evict, Move, WaitFor
 
 # Beyond the first of each lane, a walk asks this many units that cannot fit for a rule.
 MAX_LOOKS = 200
@@ -39,9 +41,10 @@ class Visits:
         admission: Admission,
         reservations: Reservations,
         reclaiming: Reclaiming,
+        moving: Moving,
     ) -> None:
         self._clock, self._room, self._order, self._admission = clock, room, order, admission
-        self._reservations, self._reclaiming = reservations, reclaiming
+        self._reservations, self._reclaiming, self._moving = reservations, reclaiming, moving
         self._next_search = -math.inf
 
     def visit(self, walk: Walk, entry: Entry, lane: Lane) -> Outcome:
@@ -100,10 +103,13 @@ class Visits:
         return not refusal
 
     def _make_room(self, walk: Walk, entry: Entry, lane: Lane) -> Outcome:
-        """Evict for a unit that does not fit, or else reserve for it, as plugins say."""
+        """Move pods for a unit that does not fit, or else evict or reserve, as plugins say."""
         given = [(hook, hook(entry.view)) for hook in entry.pipeline.hooks("make_room")]
         evicting = [(hook, each) for hook, each in given if isinstance(each, Evict)]
-        lane.idle = not (evicting or entry.others or self._reservations.of(entry.unit))
+        moving = next((Rule(hook, each) for hook, each in given if isinstance(each, Move)), None)
+        lane.idle = not (evicting or moving or entry.others or self._reservations.of(entry.unit))
+        if moving and self._move(walk, entry, moving, urgent=bool(evicting)):
+            return Outcome.STARTED if entry.lane is None else Outcome.WAITS
         if any(self._reclaim(walk, entry, lane, *each) for each in evicting):
             return Outcome.STARTED
         waiting = [(hook, each) for hook, each in given if isinstance(each, WaitFor)]
@@ -119,6 +125,16 @@ class Visits:
             return Outcome.WAITS
         walk.looks += 1
         return Outcome.WAITS if walk.looks < MAX_LOOKS else Outcome.LANE_WAITS
+
+    def _move(self, walk: Walk, entry: Entry, rule: Rule, *, urgent: bool) -> bool:
+        """Whether the unit has a plan of moves, or a search for one is under way."""
+        moving, is_due = self._moving, self._clock.now() >= self._moving.not_before(entry, rule)
+        wanted = (is_due or urgent) and self._is_admitted(walk, entry)
+        if wanted and (moving.start(entry, rule) if is_due else moving.comes_first(entry)):
+            return True
+        if (due := moving.not_before(entry, rule)) > self._clock.now():
+            walk.again_at(due)
+        return False
 
     def _reclaim(self, walk: Walk, entry: Entry, lane: Lane, hook: Hook, rule: Evict) -> bool:
         """A search that finds nothing stands for the units of the lane that have the same spec."""

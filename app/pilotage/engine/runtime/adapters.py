@@ -14,7 +14,7 @@ from pilotage.cluster.arrays import extremes
 from pilotage.engine.runtime.hooks import NonsenseError, used_up
 from pilotage.engine.runtime.sort_keys import sortable
 from pilotage.engine.runtime.threads import in_thread
-from pilotage.framework import Evict, Gang, Plugin, Reject, Rejection, WaitFor
+from pilotage.framework import Evict, Gang, Move, Plugin, Reject, Rejection, WaitFor
 from pilotage.model import Pod
 from pilotage.model.errors import quoted
 
@@ -31,7 +31,7 @@ _RESULTS: dict[str, tuple[type, ...]] = {
     "gang_name": (str,),
     "gang": (Gang, Reject),
     "admit": (Reject,),
-    "make_room": (WaitFor, Evict),
+    "make_room": (WaitFor, Evict, Move),
     "queue_name": (str,),
 }
 # These return an iterable, which is used up under the deadline.

@@ -1,0 +1,1 @@
+"""Making room by moving pods, each with its place held first."""

@@ -1,0 +1,146 @@
+"""Setting up searches for moves: for the queue, and for those who only ask."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.gangs.gangs import Gangs
+from pilotage.engine.gangs.membership import PodGroups
+from pilotage.engine.gangs.status import GangStatus
+from pilotage.engine.moves.amounts import Search, finish
+from pilotage.engine.moves.emptying import Emptied, Emptying
+from pilotage.engine.moves.movable import Movable, controller_key
+from pilotage.engine.moves.search import UnitSearch
+from pilotage.engine.moves.trials import Proven, Relocation, Trials
+from pilotage.engine.placement.request import GangRequest
+from pilotage.engine.preemption.leaving import Leaving
+from pilotage.engine.runtime.hooks import Hook
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.framework import Move, Reject
+from pilotage.model import Pod
+
+# For one unit, where no plugin and no caller sets a limit.
+DEFAULT_LIMIT = 200
+
+
+class Rule(NamedTuple):
+    """What a plugin's `make_room` has answered."""
+
+    hook: Hook
+    move: Move
+
+
+class Outcome(NamedTuple):
+    """For several units. `pending` says by the pod's key what stands in its way."""
+
+    moves: list[Relocation]
+    placed: list[Pod]
+    pending: dict[str, str]
+
+
+class Finder:
+    """`resting` has, for each workload that had a pod moved, when its next may be."""
+
+    def __init__(
+        self,
+        profiles: Profiles,
+        clock: Clock,
+        groups: PodGroups,
+        gangs: Gangs,
+        leaving: Leaving,
+        trials: Trials,
+    ) -> None:
+        self.trials, self.resting = trials, dict[str, float]()
+        self._profiles, self._clock, self._groups, self._gangs = profiles, clock, groups, gangs
+        self._leaving = leaving
+
+    def movable(self, rule: Rule | None, moved: Iterable[Pod] = ()) -> Movable:
+        """The workloads of the pods that this plan has `moved` do not rest yet."""
+        own = set(map(controller_key, moved))
+
+        def at_rest(pod: Pod) -> str:
+            key = controller_key(pod)
+            rests = key not in own and self._clock.now() < self.resting.get(key, 0)
+            return "its workload had a pod moved lately" if rests else ""
+
+        def by_rule(pod: Pod) -> str:
+            if rule is None or rule.hook.callback(lambda: bool(rule.move.may_move(pod))) is True:
+                return ""
+            return f"{rule.hook.plugin} {rule.move.why_not}"
+
+        in_gang, vetoes = self._groups.by_member, (self._veto, at_rest, by_rule)
+        return Movable(self.trials.cluster, lambda pod: pod.uid in in_gang, vetoes)
+
+    def request(self, pod: Pod) -> GangRequest | str:
+        """What must be placed for the pod to start, or why moves cannot help it."""
+        group = self._groups.by_member.get(pod.uid)
+        status = self._gangs.status_of(group, pod) if group else None
+        if isinstance(status, Reject):
+            return status.text
+        if status and len(status.waiting) < status.needed:
+            return f"its gang is {status.shortage}"
+        request = self._gangs.request_for(pod)
+        if any(each.spec.resource_claims for each in request.members):
+            return "nothing is moved for a pod with resource claims"
+        return request
+
+    def for_unit(self, pod: Pod, movable: Movable, limit: int) -> Search[Proven | str]:
+        if isinstance(request := self.request(pod), str):
+            return request
+        return (yield from UnitSearch(self.trials, movable, request, limit).run())
+
+    def for_all(self, pods: Iterable[tuple[Pod, Rule | None]], limit: int | None) -> Outcome:
+        """One unit after another, each on top of the moves for those before it."""
+        outcome, trials, done = Outcome([], [], {}), self.trials, set[str]()
+        with trials.after(self._leaving.pods(None)):
+            for pod, rule in pods:
+                if pod.uid in done:
+                    continue
+                movable, most = self.movable(rule), rule.move.limit if rule else DEFAULT_LIMIT
+                movable.spent = [each.pod for each in outcome.moves]
+                most = most if limit is None else limit - len(outcome.moves)
+                members: Sequence[Pod] = [pod]
+                try:
+                    request = self.request(pod)
+                    members = members if isinstance(request, str) else request.members
+                    found = finish(self.for_unit(pod, movable, most))
+                except PluginError as error:
+                    found = str(error)
+                if isinstance(found, str):
+                    outcome.pending.update((each.key, found) for each in members)
+                    done.update(each.uid for each in members)
+                else:
+                    trials.apply(*found)
+                    outcome.moves.extend(found.moves)
+                    outcome.placed.extend(found.placed)
+                    done.update(each.uid for each in found.placed)
+        return outcome
+
+    def to_empty(self, prices: Mapping[str, float], limit: int | None) -> Emptied:
+        most = len(self.trials.cluster.placed) if limit is None else limit
+        return Emptying(self.trials, self.movable(None), prices, most).run()
+
+    def fits_without_moves(self, request: GangRequest, held: Iterable[Pod] = ()) -> bool:
+        """Once the pods that are leaving have gone, and without the `held` places."""
+        with self.trials.after([*request.members, *held, *self._leaving.pods(None)]):
+            return len(self.trials.lay_out(request).placed) >= request.needed
+
+    def note_moved(self, pod: Pod, seconds: float) -> None:
+        now = self._clock.now()
+        self.resting = {key: until for key, until in self.resting.items() if until > now}
+        self.resting[controller_key(pod)] = now + seconds
+
+    def _veto(self, pod: Pod) -> str:
+        if not self._profiles.serves(pod):
+            return "another scheduler places it"
+        if self._leaving.is_refused(pod):
+            return "its eviction was refused"
+        if (group := self._groups.by_member.get(pod.uid)) is None:
+            return ""
+        with suppress(PluginError):
+            status = self._gangs.status_of(group, pod)
+            if isinstance(status, GangStatus) and not (status.gang.topology or status.gang.levels):
+                return "" if len(status.placed) > 1 else "it is all that runs of its gang"
+        return "its gang must stay close together"

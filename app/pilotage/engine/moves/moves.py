@@ -1,0 +1,242 @@
+"""Carrying out a plan of moves: one pod at a time, each once the one before has its new node."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import structlog
+
+from pilotage.engine.clock import Clock
+from pilotage.engine.errors import PluginError
+from pilotage.engine.history import History
+from pilotage.engine.moves.finder import Finder, Rule
+from pilotage.engine.moves.places import Place, Places
+from pilotage.engine.moves.saved_moves import SavedMoves
+from pilotage.engine.moves.trials import Proven
+from pilotage.engine.placement.request import GangRequest
+from pilotage.engine.plan import Plan, Purpose
+from pilotage.engine.planner import PATIENCE_SECONDS, Planner
+from pilotage.engine.preemption.evictions import RETRY_SECONDS, Evictions
+from pilotage.engine.runtime.watchdog import watchdog
+from pilotage.engine.units import Member, Units
+from pilotage.framework import Api, evict_all
+from pilotage.model import Pod
+
+# How long a replacement may take to be ready, where the next pod to go is of the same workload.
+READY_SECONDS = 600.0
+# After a plan has evicted and failed, nothing is moved for its unit for this long.
+FAILED_SECONDS = 1800.0
+
+log = structlog.get_logger()
+
+
+@dataclass(eq=False)
+class Run:
+    """A plan, with its `places` in the order of the moves. `vet` says whether it may go on."""
+
+    key: str
+    member: Member
+    request: GangRequest
+    rule: Rule
+    vet: Callable[[], bool]
+    plan: Plan
+    places: list[Place]
+    due: float = math.inf
+
+    @property
+    def begun(self) -> list[Place]:
+        return [each for each in self.places if each.begun]
+
+    @property
+    def to_come(self) -> list[Place]:
+        return [each for each in self.places if not each.begun]
+
+
+class Moves:
+    """One plan runs at a time, which is the `current` one. `observers` are told of each move."""
+
+    def __init__(
+        self,
+        api: Api,
+        clock: Clock,
+        units: Units,
+        planner: Planner,
+        evictions: Evictions,
+        history: History,
+        finder: Finder,
+        places: Places,
+        saved: SavedMoves,
+    ) -> None:
+        self.current: Run | None = None
+        self.observers: list[Callable[[Pod, str], None]] = []
+        self._api, self._clock, self._units, self._planner = api, clock, units, planner
+        self._evictions, self._history, self._finder = evictions, history, finder
+        self._places, self._saved, self._cluster = places, saved, finder.trials.cluster
+        self._reviewed = -1
+
+    def start(
+        self, member: Member, request: GangRequest, rule: Rule, found: Proven, vet: Callable[[], bool]
+    ) -> None:
+        """Hold the unit's room, and a place for each pod that is in it."""
+        gang = member.unit.gang if len(found.placed) > 1 else ""
+        plan = Plan(Purpose.MOVES, needed=len(found.placed), gang=gang, evicting=True, saved=True)
+        plan.moved = frozenset(each.pod.uid for each in found.moves)
+        self._planner.start(plan, found.placed, [each.pod for each in found.moves], displace=False)
+        places = list(map(self._places.hold, found.moves))
+        run = self.current = Run(request.key, member, request, rule, vet, plan, places)
+        plan.on_end = partial(self._ended, run)
+        log.info("plan of moves", unit=run.key, moves=len(places))
+
+    def review(self) -> None:
+        if not (self.current or self._places.open):
+            return
+        self._places.review()
+        if (run := self.current) and (self._reviewed != self._clock.epoch or self._is_due(run)):
+            self._advance(run)
+        self._reviewed = self._clock.epoch
+
+    def next_due(self) -> float:
+        run, places = self.current, self._places.open
+        if (run or places) and self._reviewed != self._clock.epoch:
+            return 0
+        return min([run.due if run else math.inf, *(each.deadline for each in places)])
+
+    def stand_down(self, why: str) -> None:
+        for place in list(self._places.open):
+            self._places.release(place, why)
+
+    def _is_due(self, run: Run) -> bool:
+        return self._clock.now() >= run.due
+
+    def _advance(self, run: Run) -> None:
+        run.due = math.inf
+        if problem := self._problem(run):
+            self._planner.cancel(run.plan, problem)
+        elif run.plan.task and not run.plan.task.done():
+            return
+        elif (until := self._waits_until(run)) is not None:
+            run.due = until
+            if self._is_due(run):
+                self._planner.cancel(run.plan, "a move took too long")
+        elif run.to_come:
+            self._planner.run(run.plan, self._evict(run, run.to_come[0]))
+        else:
+            self._let_in(run)
+
+    def _problem(self, run: Run) -> str:
+        for place in run.to_come:
+            now = self._cluster.placed.get(place.pod.uid)
+            if now is None or now.terminating:
+                return f"{place.pod.key} is leaving by itself"
+            if not place.claim or place.claim.end:
+                return f"the place of {place.pod.key} was lost"
+        return next((each.problem for each in run.begun if each.problem), "")
+
+    def _waits_until(self, run: Run) -> float | None:
+        """If a move is not complete, the time by which it must be."""
+        for place in run.begun:
+            if not place.arrived or place.pod.uid in self._cluster.placed:
+                return place.deadline
+            following = run.to_come[0].pod if run.to_come else None
+            if following and following.owner == place.pod.owner and place.pod.ready:
+                now = self._cluster.placed.get(place.replacement.uid) if place.replacement else None
+                if not (now and now.ready):
+                    return place.deadline + READY_SECONDS
+        return None
+
+    def _let_in(self, run: Run) -> None:
+        """From here on it is a plan like any whose victims have gone."""
+        plan, self.current = run.plan, None
+        plan.purpose, plan.on_end = Purpose.PREEMPTION, None
+        plan.expires = self._clock.now() + 2 * PATIENCE_SECONDS
+        self._history.actions["moves_completed"] += 1
+        self._units.touch(run.member.unit)
+        self._clock.eased()
+
+    def _ended(self, run: Run, why: str) -> None:
+        """A place whose pod was evicted is still held for its replacement."""
+        self.current, unit = None, run.member.unit
+        for place in run.to_come:
+            self._places.release(place, why)
+        unit.move_after = self._clock.now() + (FAILED_SECONDS if run.begun else RETRY_SECONDS)
+        self._history.actions["moves_abandoned"] += 1
+        log.info("plan of moves ended", unit=run.key, moved=len(run.begun), why=why)
+
+    async def _evict(self, run: Run, place: Place) -> None:
+        # If one pod may not go, moving the others would be of no use.
+        victims = [each.pod for each in (run.to_come if not run.begun else [place])]
+        cause = f"Moved to node {place.node} to make room for {run.key}, from its place"
+        try:
+            await evict_all(self._api, _OneMove(self, run, place, victims), "Moved", cause)
+        finally:
+            self._clock.changed()
+
+    async def confirm(self, run: Run, place: Place) -> bool:
+        """By the API server's word and a new trial. The place then awaits the replacement."""
+        waiting, move = run.member.pod, run.rule.move
+        deadline = self._clock.now() + place.pod.spec.grace_seconds + move.patience_seconds
+        await self._saved.save(waiting, place, deadline)
+        if await self._evictions.confirm(run.plan, waiting):
+            try:
+                with watchdog.paused():
+                    problem = self._problem(run) or self._objection(run)
+            except PluginError as error:
+                problem = str(error)
+            if problem:
+                self._planner.cancel(run.plan, problem)
+        if not run.plan.ended:
+            self._places.begin(place, deadline)
+            run.plan.requested.add(place.pod.uid)
+        return not run.plan.ended
+
+    def evicted(self, run: Run, place: Place) -> None:
+        run.member.unit.has_evicted = True
+        self._finder.note_moved(place.pod, run.rule.move.cool_down_seconds)
+        self._history.actions["move"] += 1
+        self._evictions.note_evicted(place.pod, pod=run.member.pod.key, to=place.node)
+        for tell in self.observers:
+            tell(place.pod, place.node)
+
+    def refused(self, run: Run, place: Place, refused: Pod | None) -> None:
+        self._places.release(place, "its eviction was refused")
+        place.deadline, run.plan.task = math.inf, None
+        self._evictions.give_up(run.plan, refused)
+
+    def _objection(self, run: Run) -> str:
+        """Why the moves that are left should not be made, as things are now."""
+        trials, left, members = self._finder.trials, run.to_come, run.plan.placed
+        held = [each.claim.pod for each in left if each.claim]
+        if self._finder.fits_without_moves(run.request, held):
+            return "room has come free"
+        pods = [self._cluster.placed[each.pod.uid] for each in left]
+        movable = self._finder.movable(run.rule, moved=[each.pod for each in run.begun])
+        if why := movable.why_not(pods[0]):
+            return f"{pods[0].key} cannot move: {why}"
+        with trials.after([*members, *held]):
+            if not run.vet():
+                return "the queue no longer asks for it"
+            moves = trials.in_order([(p, e.node) for p, e in zip(pods, left, strict=True)])
+            trials.apply((), members)
+            in_order = [each.pod for each in moves] == pods
+            holds = in_order and trials.all_fit([*(each.place for each in moves), *members])
+        return "" if holds else "the plan no longer holds"
+
+
+class _OneMove:
+    """A `framework.Room` in which all `victims` get a dry run, and only the first is evicted."""
+
+    def __init__(self, moves: Moves, run: Run, place: Place, victims: list[Pod]) -> None:
+        self._moves, self._run, self._place, self._victims = moves, run, place, victims
+
+    def plan(self) -> Sequence[Pod]:
+        return self._victims
+
+    async def confirm(self) -> bool:
+        return not self._place.begun and await self._moves.confirm(self._run, self._place)
+
+    def evicted(self, _victim: Pod) -> None:
+        self._moves.evicted(self._run, self._place)
+
+    def cancel(self, refused: Pod | None = None) -> None:
+        self._moves.refused(self._run, self._place, refused)
