@@ -12,6 +12,7 @@ from pilotage import __version__
 from pilotage.cli import (
     audit,
     check,
+    defragment,
     diagnose,
     explain,
     plugins,
@@ -43,6 +44,7 @@ app.command()(simulate.simulate)
 app.command()(diagnose.diagnose)
 app.command()(audit.audit)
 app.command()(queues.queues)
+app.command()(defragment.defragment)
 app.command()(replay.replay)
 app.command()(snapshot.snapshot)
 app.command()(check.check)

@@ -6,15 +6,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from pilotage.cli.terminal import indented, styled
+from pilotage.cli.sections import MAX_NAMES, by_value, moves_section, section
+from pilotage.cli.terminal import styled
 from pilotage.framework import some_of
 from pilotage.insight.diagnosis.entries import counted
 from pilotage.model import Json
 from pilotage.simulator.measures import Measures
 from pilotage.simulator.scenario import Outcome
 
-MAX_NAMES = 6
-MAX_ROWS = 25
 _ALLOCATIONS = {
     "cpu": "CPU allocated",
     "memory": "Memory allocated",
@@ -42,46 +41,43 @@ def trace(outcomes: Mapping[str, Outcome], replay: bool, runs: int, rate: float)
 
 def _changes(details: Json) -> Iterator[RenderableType]:
     if added := details.get("addedNodes"):
-        yield from _section(
+        yield from section(
             f"Added {counted(len(added), 'node')}", "bold", [("", some_of(added, MAX_NAMES))]
         )
     if drain := details.get("drain"):
-        yield from _section(
+        yield from section(
             f"Drained {some_of(drain['nodes'], MAX_NAMES)}", "bold", list(_drain(drain))
         )
     if removed := details.get("removed"):
         title = f"Deleted {counted(len(removed), 'pod')} of the workloads that were applied"
-        yield from _section(title, "bold", [("", some_of(removed, MAX_NAMES))])
+        yield from section(title, "bold", [("", some_of(removed, MAX_NAMES))])
 
 
 def _story(details: Json) -> Iterator[RenderableType]:
     placed, pending = details["placed"], details["pending"]
     yield from _changes(details)
     if placed:
-        by_node: dict[str, list[str]] = {}
-        for key, each in placed.items():
-            by_node.setdefault(each["node"], []).append(key)
+        by_node = by_value({key: each["node"] for key, each in placed.items()})
         rows = [(node, some_of(keys, MAX_NAMES)) for node, keys in sorted(by_node.items())]
-        yield from _section(f"Placed {counted(len(placed), 'pod')}", "bold green", rows)
+        yield from section(f"Placed {counted(len(placed), 'pod')}", "bold green", rows)
+    moves = details.get("moves", [])
+    yield from moves_section(f"Moved {counted(len(moves), 'pod')}", moves)
     if victims := details["preempted"]:
         title = f"Preempted {counted(len(victims), 'pod')}"
-        yield from _section(title, "bold yellow", [("", some_of(victims, MAX_NAMES))])
+        yield from section(title, "bold yellow", [("", some_of(victims, MAX_NAMES))])
     if pending:
-        by_reason: dict[str, list[str]] = {}
-        for key, message in pending.items():
-            by_reason.setdefault(message, []).append(key)
-        rows = [(some_of(keys, 2), message) for message, keys in by_reason.items()]
-        yield from _section(f"Left {counted(len(pending), 'pod')} pending", "bold red", rows)
+        rows = [(some_of(keys, 2), message) for message, keys in by_value(pending).items()]
+        yield from section(f"Left {counted(len(pending), 'pod')} pending", "bold red", rows)
     if fill := details.get("fill"):
         rows = [(name, f"room for {count:,}") for name, count in fill["replicas"].items()]
-        yield from _section("Filled", "bold", [*rows, ("stopped by", "; ".join(fill["ranOut"]))])
+        yield from section("Filled", "bold", [*rows, ("stopped by", "; ".join(fill["ranOut"]))])
     if left_out := details.get("leftOut"):
         rows = [(title, "only its controller knows its pods") for title in left_out]
-        yield from _section("Left out", "bold red", rows)
+        yield from section("Left out", "bold red", rows)
     elif not (placed or pending):
-        yield from _section("No pod needs a node.", "bold", [])
+        yield from section("No pod needs a node.", "bold", [])
     if notes := details.get("notes"):
-        yield from _section("Note", "bold", [("", note) for note in notes])
+        yield from section("Note", "bold", [("", note) for note in notes])
 
 
 def _verdict(details: Json) -> Iterator[RenderableType]:
@@ -93,7 +89,7 @@ def _verdict(details: Json) -> Iterator[RenderableType]:
     if details["preempted"]:
         rows.append(("", "preempted pods are not made again here, and do not count"))
     title = f"The change leaves {counted(len(left), 'pod') if left else 'no pod'} pending"
-    yield from _section(title, "bold red" if left else "bold green", rows)
+    yield from section(title, "bold red" if left else "bold green", rows)
 
 
 def _drain(drain: Json) -> Iterator[tuple[str, str]]:
@@ -117,21 +113,6 @@ def _drain(drain: Json) -> Iterator[tuple[str, str]]:
             )
     if refused:
         yield "", f"What follows is as if the {counted(len(refused), 'blocked pod')} had gone too."
-
-
-def _section(title: str, style: str, rows: list[tuple[str, str]]) -> Iterator[RenderableType]:
-    yield styled(title, style)
-    if rows:
-        table = Table.grid(padding=(0, 2))
-        labelled = any(label for label, _ in rows)
-        for _ in range(1 + labelled):
-            table.add_column(overflow="fold")
-        for label, text in rows[:MAX_ROWS]:
-            table.add_row(*([styled(label, "cyan")] if labelled else []), styled(text))
-        yield indented(table)
-    if len(rows) > MAX_ROWS:
-        yield styled(f"  and {len(rows) - MAX_ROWS:,} more lines: -o json has all", "dim")
-    yield ""
 
 
 def _figures(outcomes: Mapping[str, Outcome]) -> Table:

@@ -23,6 +23,7 @@ from pilotage.kube.kubeconfig import find_connection
 from pilotage.kube.listing import Page
 from pilotage.kube.watcher import Watcher
 from pilotage.model import NODE, POD, BadInput, Kind
+from pilotage.model.resource_claims import DEVICE_KINDS
 from pilotage.offline.admission import ADMISSION_KINDS
 from pilotage.offline.contents import Contents
 from pilotage.offline.loader import DEMO, DEMO_POLICY, OnRead, load_snapshot
@@ -97,14 +98,20 @@ class Source:
         return Engine(policy, cluster, api, seed, now, wakes=api.live and not read_only)
 
     async def loaded(
-        self, policy: Policy, seed: int | None = None, *, admitting: bool = False
+        self,
+        policy: Policy,
+        seed: int | None = None,
+        *,
+        admitting: bool = False,
+        also: Iterable[Kind[Any]] = (),
     ) -> Engine:
         """An engine on the cluster as it is now, with its plugins' data and its reservations.
 
         With `admitting`, the cluster also has the kinds that give a manifest its defaults.
         """
         engine = self.engine(policy, seed)
-        await self.fill(engine.cluster, (*engine.kinds, *(ADMISSION_KINDS if admitting else ())))
+        kinds = *engine.kinds, *also, *(ADMISSION_KINDS if admitting else ())
+        await self.fill(engine.cluster, dict.fromkeys(kinds))
         await engine.loop.refresh()
         engine.loop.walk_queue()
         return engine
@@ -131,6 +138,8 @@ class Source:
             log.warning(
                 f"{name_of(path)} has no nodes. `pilotage snapshot` saves all that is needed"
             )
+        for kind in DEVICE_KINDS if self.contents.recorded else ():
+            cluster.set_access(kind, forbidden=not self.contents.holds(kind))
         if not self.demo and (lacking := self.contents.lacking(kinds, cluster)):
             names = ", ".join(f"{kind.name} ({kind.title})" for kind in lacking)
             note = (

@@ -7,4 +7,13 @@ from pilotage.cluster.nodes import Nodes
 from pilotage.cluster.queries import ClusterView
 from pilotage.cluster.selector_index import PodQuery
 
-__all__ = ["Cluster", "ClusterView", "Floats", "Ints", "Mask", "NodeInfo", "Nodes", "PodQuery"]
+__all__ = [
+    "Cluster",
+    "ClusterView",
+    "Floats",
+    "Ints",
+    "Mask",
+    "NodeInfo",
+    "Nodes",
+    "PodQuery",
+]

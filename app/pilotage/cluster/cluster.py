@@ -1,10 +1,11 @@
 """The one way in: objects are added, changed and deleted here, whatever their source."""
 
 import struct
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from pilotage.cluster.nodes import Nodes
 from pilotage.cluster.placements import PodCounter, Trial
 from pilotage.cluster.queries import ClusterView
 from pilotage.model import NODE, POD, Kind, Node, Object, Pod
+from pilotage.model.resource_claims import DEVICE_KINDS
+from pilotage.model.version import VERSION
 
 T = TypeVar("T", bound=Object)
 # Told of each real change: the kind, the old object and the new one. Either may be `None`.
@@ -21,11 +24,17 @@ Observer = Callable[[Kind[Any], Any, Any], None]
 
 
 class Cluster(ClusterView):
-    """`pods` is what the API server has shown. `placed`, by UID, adds claims and trials."""
+    """`pods` is what the API server has shown. `placed`, by UID, adds claims and trials.
+
+    A pod also changes when its resource claims do. `observers` are told of that too, and
+    `recorders`, who come first, only of the changes that were put in.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.observers: list[Observer] = []
+        self.recorders: list[Observer] = []
+        self.kept_by_victims = self._devices.kept_by_victims
         self.placed: Mapping[str, Pod] = self._placements.placed
         self.place = self._placements.place
         self.lift = self._placements.lift
@@ -39,8 +48,21 @@ class Cluster(ClusterView):
         """Grows whenever a node is added or removed, and so whenever a name's row may change."""
         return self._placements.membership_version
 
+    def resolved(self, found: T) -> T:
+        """An object as it would be stored.
+
+        A pod has the GPUs of its resource claims added, and its resize counted as by this release.
+        """
+        if not isinstance(found, Pod):
+            return found
+        pod: Pod = found
+        if pod.spec.resizing and (spec := pod.spec.counted_by(self.version)) is not pod.spec:
+            pod = replace(pod, spec=spec)
+        return cast(T, self._devices.resolved(pod))
+
     def put(self, kind: Kind[T], new: T) -> None:
         old = self.objects(kind).get(new.key)
+        new = self.resolved(new) if kind is POD else new
         if old is not None and old.uid != new.uid:
             self._change(kind, new.key, old, None)
             old = None
@@ -59,6 +81,15 @@ class Cluster(ClusterView):
         for key, new in listed.items():
             if store.get(key) is not new:
                 self.put(kind, new)
+
+    def set_access(
+        self, kind: Kind[Any], *, forbidden: bool = False, undefined: bool = False
+    ) -> None:
+        """Say why a kind cannot be listed, if it cannot. An empty store then proves nothing."""
+        store = self.objects(kind)
+        before, store.forbidden, store.undefined = store.readable, forbidden, undefined
+        if store.readable != before and kind in DEVICE_KINDS:
+            self._resolve_again(self._devices.pods_with_devices())
 
     def trial(self) -> Trial:
         return Trial(self._placements)
@@ -116,6 +147,7 @@ class Cluster(ClusterView):
         for name in list(self._placements.absent):
             self._placements.forget_if_empty(name)
         self._returns.expire()
+        self._devices.sweep()
         for cache in self._caches():
             cache.sweep()
         self._columns.allocatable.sweep()
@@ -125,11 +157,26 @@ class Cluster(ClusterView):
         return sum(len(cache.entries) for cache in self._caches())
 
     def _change(self, kind: Kind[T], key: str, old: T | None, new: T | None) -> None:
+        for recorder in self.recorders:
+            recorder(kind, old, new)
+        self._apply(kind, key, old, new)
+
+    def _apply(self, kind: Kind[T], key: str, old: T | None, new: T | None) -> None:
         self.objects(kind).set(key, new)
         if kind is POD or kind is NODE:  # Not those of a narrowed kind, which are second copies.
             self._follow(kind, key, old, new)
+        concerned = self._devices.follow(kind, old, new)
+        if kind is VERSION:
+            concerned = [key for key, pod in self.pods.items() if pod.spec.resizing]
         for observer in self.observers:
             observer(kind, old, new)
+        if concerned:
+            self._resolve_again(concerned)
+
+    def _resolve_again(self, pod_keys: Iterable[str]) -> None:
+        for pod in filter(None, map(self.pods.get, pod_keys)):
+            if (resolved := self.resolved(pod)) is not pod:
+                self._apply(POD, pod.key, pod, resolved)
 
     def _follow(self, kind: Kind[Any], key: str, old: object, new: object) -> None:
         if isinstance(new, Pod) and new.node_name and not new.finished:

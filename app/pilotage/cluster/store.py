@@ -20,6 +20,10 @@ class Store(Mapping[str, T]):
         self.forbidden = self.undefined = False
         self._indexes: dict[Callable[[T], Hashable], dict[Hashable, dict[str, T]]] = {}
 
+    @property
+    def readable(self) -> bool:
+        return not (self.forbidden or self.undefined)
+
     def __getitem__(self, key: str) -> T:
         return self.objects[key]
 

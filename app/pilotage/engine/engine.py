@@ -30,6 +30,7 @@ from pilotage.engine.witness import Guard, Witness
 from pilotage.framework import Api, Plugin
 from pilotage.framework.policy import Policy
 from pilotage.model import NODE, POD, Kind, Node, Pod
+from pilotage.model.version import VERSION
 from pilotage.model.workloads import BUDGET, PRIORITY_CLASS
 
 __all__ = ["Engine", "Filtered", "HangUp", "Offered", "Rejected", "Victims"]
@@ -92,10 +93,11 @@ class Engine:
     def kinds(self) -> list[Kind[Any]]:
         """What to watch."""
         declared = (kind for plugin in self.plugins for kind in plugin.kinds)
-        return list(dict.fromkeys((NODE, POD, BUDGET, PRIORITY_CLASS, *declared)))
+        return list(dict.fromkeys((NODE, POD, BUDGET, PRIORITY_CLASS, *declared, VERSION)))
 
     def filter(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Filtered:
         """`uncached` are nodes that came with the request, and that the watch has not shown."""
+        pod = self.cluster.resolved(pod)
         with self._deciding("filter", pod.key) as decision, self.cluster.visited_by(uncached):
             if uncached:
                 self._parts.uncached.add(uncached, decision.time)
@@ -126,7 +128,7 @@ class Engine:
 
     def place(self, pod: Pod, nodes: Nodes, *, decide: bool = True) -> Choice:
         """Filter these nodes, and reserve the best if the mode or a plugin calls for a decision."""
-        parts = self._parts
+        parts, pod = self._parts, self.cluster.resolved(pod)
         self._prepare(pod)
         if (claim := parts.ledger.claims.get(pod.uid)) and claim.sent:
             raise AttemptError(f"an earlier bind of {pod.key} is still being confirmed")
@@ -143,6 +145,8 @@ class Engine:
         if refusal := parts.queue.turn(member, pod):
             choice = Choice(Verdicts(nodes))
             choice.verdicts.reject_all(QUEUE, refusal)
+        elif parts.native_groups.takes(member):
+            choice = parts.native_groups.choose(pod, nodes, pick=decide)
         else:
             # A turn counts against shares and later units at once, so the node is chosen here.
             pick = decide or member.unit.queued or parts.profiles.of(pod).decides(pod)
@@ -151,7 +155,7 @@ class Engine:
         if self._witness:
             self._witness.filtered(pod, choice, refusal)
         parts.rankings.note_choice(member, pod, choice)
-        if choice.placed:
+        if choice.placed and not parts.native_groups.takes(member):
             parts.reserver.reserve(member, choice.placed)
         if choice.verdicts.feasible:
             member.rejected = None
@@ -163,6 +167,7 @@ class Engine:
 
     def prioritize(self, pod: Pod, names: Offered, uncached: Collection[Node] = ()) -> Ints:
         """The best nodes get 10, and the rest 0-9 by where their totals lie."""
+        pod = self.cluster.resolved(pod)
         with self._deciding("prioritize", pod.key) as decision, self.cluster.visited_by(uncached):
             nodes, known = self._offered(names)
             member = self._parts.units.members.get(pod.uid)
@@ -190,6 +195,7 @@ class Engine:
 
     def preempt(self, pod: Pod, candidates: Mapping[str, Victims]) -> dict[str, Victims]:
         """Await `save_plan` before passing the answer on."""
+        pod = self.cluster.resolved(pod)
         with self._deciding("preempt", pod.key) as decision:
             parts, answer = self._parts, {}
             self._prepare(pod)
@@ -241,7 +247,7 @@ class Engine:
     def add_gang_member(self, pod: Pod) -> str:
         """Count a pod that the cluster does not have towards its gang, and give the gang's key."""
         if not self._parts.units.is_settled(pod):
-            self._parts.units.track(pod)
+            self._parts.units.track(self.cluster.resolved(pod))
         return self.status.gang_of(pod)
 
     def on_evicted(self, observer: Callable[[Pod], None]) -> None:

@@ -6,6 +6,8 @@ from pilotage.engine.gangs.membership import is_running
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.shapes import shape_of
 from pilotage.model import NODE, POD, Kind, Object, Pod
+from pilotage.model.resource_claims import CANNOT_ALLOCATE
+from pilotage.model.version import VERSION
 from pilotage.model.workloads import JOB
 
 
@@ -17,6 +19,9 @@ def dispatch(parts: Parts, kind: Kind[Any], old: Any, new: Any) -> None:
         _not_pending(parts, old, new)
     else:
         parts.clock.eased()
+        if kind is VERSION:
+            for pipeline in parts.profiles.with_audited:
+                pipeline.forget_answers()
         if kind is NODE:
             parts.uncached.remove((new or old).name)
         if parts.profiles.reads_for(kind, "gang"):
@@ -66,6 +71,8 @@ def _still_pending(parts: Parts, old: Pod | None, pod: Pod) -> None:
         parts.places.offer(member)
     if pod.nominated_node != before:
         parts.recovery.note_nomination(member, before)
+    if CANNOT_ALLOCATE in pod.failure and parts.profiles.serves(pod):
+        parts.waker.note_lack_of_devices(member)
     if pod.failure and (plan := member.plan) and plan.barrier and pod.uid in plan.barrier.followers:
         parts.barriers.check(plan)
 
@@ -87,6 +94,7 @@ def _not_pending(parts: Parts, old: Pod | None, new: Pod | None) -> None:
     stopped = old and is_running(old) and not (new and is_running(new))
     if old and stopped and (pod.preempted or parts.planner.is_victim(pod.uid)):
         parts.broken_gangs.note_preempted(old)
+        parts.notices.note_stopped(old)
     if new:
         key = parts.groups.observe(new)
     else:

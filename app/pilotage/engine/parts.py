@@ -17,8 +17,10 @@ from pilotage.engine.moves.moves import Moves
 from pilotage.engine.moves.places import Places
 from pilotage.engine.moves.saved_moves import SavedMoves
 from pilotage.engine.moves.trials import Trials
+from pilotage.engine.notices import Notices
 from pilotage.engine.placement.auditor import Auditor
 from pilotage.engine.placement.evaluator import Evaluator
+from pilotage.engine.placement.native_groups import NativeGroups
 from pilotage.engine.placement.rankings import Rankings
 from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.planner import Planner
@@ -87,6 +89,8 @@ class Parts:
         self.groups = groups = PodGroups(profiles, clock)
         self.units = units = Units(cluster, clock, ledger, groups, profiles.queues)
         self.evaluator = evaluator = Evaluator(cluster, profiles, ledger, units, seed)
+        taken_over = policy.source.take_over
+        self.native_groups = NativeGroups(cluster, ledger, evaluator, taken_over)
         self.auditor = Auditor(cluster, profiles, evaluator)
         self.rankings = Rankings(policy, cluster, self.auditor)
         self.planner = planner = Planner(cluster, clock, ledger, units, evaluator, tasks)
@@ -142,6 +146,11 @@ class Parts:
         self.listing = Listing(profiles, clock, units, room, order, lanes, admission, held)
         self.showing = Showing(
             clock, evaluator, preemption, room, lanes, admission, gates, live=api.live
+        )
+
+        telling = paced and holds_room and policy.source.record_events
+        self.notices = Notices(
+            profiles, api, clock, units, planner, gangs, self.listing, history, enabled=telling
         )
 
         self.searches = Searches(clock)

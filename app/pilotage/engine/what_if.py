@@ -2,28 +2,41 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pilotage.cluster import Mask, NodeInfo, Nodes
 from pilotage.engine.errors import PluginError
-from pilotage.engine.gangs.gangs import Draft
+from pilotage.engine.gangs.gangs import Draft, Placement
 from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.history import Objection
-from pilotage.engine.moves.amounts import Search
 from pilotage.engine.moves.emptying import Emptied
-from pilotage.engine.moves.finder import DEFAULT_LIMIT, Outcome, Rule
+from pilotage.engine.moves.finder import Rule
+from pilotage.engine.moves.several import Outcome, Several
 from pilotage.engine.moves.trials import Proven, Relocation
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.evaluator import QUEUE, Choice
 from pilotage.engine.placement.topology.survey import Level
 from pilotage.engine.preemption.search import Proposal, briefly
 from pilotage.engine.runtime.results import Verdicts
+from pilotage.engine.steps import Search
 from pilotage.framework import Evict, Reject
 from pilotage.model import Pod
+from pilotage.model.workloads import BUDGET
 
-__all__ = ["QUEUE", "Choice", "Emptied", "GangSurvey", "Outcome", "Proven", "Relocation", "Search", "WhatIf", "briefly"]
+__all__ = [
+    "QUEUE",
+    "Choice",
+    "Emptied",
+    "GangSurvey",
+    "Outcome",
+    "Proven",
+    "Relocation",
+    "WhatIf",
+    "briefly",
+]
 
 
 class GangSurvey(NamedTuple):
@@ -61,6 +74,10 @@ class WhatIf:
 
     def fits(self, pod: Pod, node: NodeInfo) -> bool:
         return self._evaluator.fits(pod, node)
+
+    def unknown_on(self, pod: Pod, nodes: Nodes) -> Mask:
+        """Where kube-scheduler may refuse the pod its devices, although `filter` does not."""
+        return self._evaluator.unknown_on(pod, nodes)
 
     def choose(self, pod: Pod) -> Choice:
         """Where the pod would go among all nodes, with its gang, and every reason against each."""
@@ -102,6 +119,32 @@ class WhatIf:
                 levels = gangs.placer(gangs.request(status)).survey(placed)
         return GangSurvey(group.key, gang.size, gang.source, levels)
 
+    def without_topology(self, pod: Pod) -> list[str]:
+        """The nodes that the pod's gang would start on, if no level were required of it."""
+        gangs, group = self._parts.gangs, self._parts.groups.named_by(pod)
+        status = gangs.status_of(group, pod) if group else None
+        if not (group and isinstance(status, GangStatus)):
+            return []
+        if not (status.gang.topology or any(each.required for each in status.gang.subgroups)):
+            return []
+        loose = replace(status.gang, topology="", subgroups=())
+        found = gangs.assess(group, replace(status, gang=loose, domain=None), pod)
+        if isinstance(found, Draft):
+            return sorted({each.node_name for each in found.layout.placed})
+        return [found.node] if isinstance(found, Placement) and found.node else []
+
+    @contextmanager
+    def without_budgets(self) -> Iterator[None]:
+        store = self._parts.cluster.objects(BUDGET)
+        budgets = dict(store)
+        try:
+            for key in budgets:
+                store.set(key, None)
+            yield
+        finally:
+            for key, each in budgets.items():
+                store.set(key, each)
+
     def objections(self, pod: Pod, choice: Choice) -> list[Objection]:
         """What audited plugins would have against the chosen node."""
         node_name = choice.placed.node_name if choice.placed else ""
@@ -136,12 +179,11 @@ class WhatIf:
 
         It runs in steps. Call it outside `trial`, as the next two.
         """
-        finder, rule = self._parts.finder, self._rule_for(pod)
-        return finder.for_unit(pod, finder.movable(rule), rule.move.limit if rule else DEFAULT_LIMIT)
+        return self._parts.finder.for_unit(pod, self._rule_for(pod))
 
     def moves_for_all(self, pods: Iterable[Pod], limit: int | None = None) -> Outcome:
         """For these pending pods and their gangs in turn, with `limit` moves at most in all."""
-        return self._parts.finder.for_all([(each, self._rule_for(each)) for each in pods], limit)
+        return Several(self._parts.finder, self._rule_for, limit).plan(pods)
 
     def nodes_to_spare(self, prices: Mapping[str, float], limit: int | None = None) -> Emptied:
         """Of the nodes that have a price, those worth most together that could be emptied."""

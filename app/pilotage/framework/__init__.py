@@ -1,6 +1,14 @@
 """The public plugin API. What this module exports is kept from release to release."""
 
-from pilotage.cluster import ClusterView, Floats, Ints, Mask, NodeInfo, Nodes, PodQuery
+from pilotage.cluster import (
+    ClusterView,
+    Floats,
+    Ints,
+    Mask,
+    NodeInfo,
+    Nodes,
+    PodQuery,
+)
 from pilotage.framework.api import Api, ApiError, Room
 from pilotage.framework.events import (
     Event,

@@ -16,7 +16,7 @@ DEFAULT_PROFILE = {
     "VolumeZone": 1,
     "PodTopologySpread": 2,
     "InterPodAffinity": 2,
-    "DynamicResources": 1,
+    "DynamicResources": 2,  # It scores from 1.35.
     "DefaultPreemption": 1,
     "NodeResourcesBalancedAllocation": 1,
     "ImageLocality": 1,
@@ -30,16 +30,28 @@ EXTENDER_KEYS = (
     "ignorable",
 )
 RESOURCE_FIT = "NodeResourcesFit"
+DEVICES = "DynamicResources"
 SPREAD = "PodTopologySpread"
 POD_AFFINITY = "InterPodAffinity"
 # How NodeAffinity rejects a node for its `addedAffinity`.
 ADDED_AFFINITY_UNMET = "node(s) didn't match scheduler-enforced node affinity"
 # A policy may name these, and Pilotage passes them on without running them.
-LEFT_TO_SCHEDULER = frozenset({"DynamicResources", PREEMPTION, "DefaultBinder"})
+LEFT_TO_SCHEDULER = frozenset({PREEMPTION, "DefaultBinder"})
+# Plugins of later releases, which are passed on with a note. So are a policy's `passOn`.
+LATER = frozenset(
+    {"NodeDeclaredFeatures", "GangScheduling", "DeferredPodScheduling"}
+    | {"TopologyPlacementGenerator", "PodGroupPodsCount"}
+)
 # kube-scheduler does not start without one plugin at each of these points.
 INDISPENSABLE = {"queueSort": "PrioritySort", "bind": "DefaultBinder"}
 # These do more in kube-scheduler than to judge nodes.
-_MORE_THAN_JUDGES = {"SchedulingGates", "PrioritySort", "VolumeBinding", *LEFT_TO_SCHEDULER}
+_MORE_THAN_JUDGES = {
+    "SchedulingGates",
+    "PrioritySort",
+    "VolumeBinding",
+    DEVICES,
+    *LEFT_TO_SCHEDULER,
+}
 MAY_TAKE_OVER = frozenset(DEFAULT_PROFILE) - _MORE_THAN_JUDGES
 # Plugins of earlier releases. Configurations still disable them, which kube-scheduler accepts.
 RETIRED = (

@@ -1,26 +1,11 @@
-"""Long work as a generator, so that a server can make decisions between its steps.
+"""What reports need in order to be made in steps."""
 
-The cluster may change at every `yield`. So never yield inside a trial, and loop over copies.
-"""
-
-from collections.abc import Generator, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 from pilotage.cluster import Cluster, NodeInfo
+from pilotage.engine.steps import Steps, finish
 
-T = TypeVar("T")
-
-Steps = Generator[None, None, T]
-
-
-def finish(steps: Steps[T]) -> T:
-    """Do all the steps without a pause."""
-    while True:
-        try:
-            next(steps)
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
+__all__ = ["Steps", "each_node", "finish"]
 
 
 def each_node(cluster: Cluster) -> Iterator[NodeInfo]:

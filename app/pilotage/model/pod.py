@@ -1,7 +1,7 @@
 """A pod, as far as scheduling reads it."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from operator import attrgetter
@@ -10,15 +10,17 @@ from typing import Any
 from pilotage.model.decision import DECISION, MAX_BYTES
 from pilotage.model.errors import BadInput
 from pilotage.model.fields import Fields
-from pilotage.model.frozen import FrozenMap
+from pilotage.model.frozen import EMPTY, FrozenMap
 from pilotage.model.meta import Kind, Meta, Object
 from pilotage.model.pod_spec import (
     CONTAINER_KEYS,
     CONTAINER_STATUS_KEYS,
+    POD_STATUS_KEYS,
     SPEC_KEYS,
     PodSpec,
     parse_pod_spec,
 )
+from pilotage.model.resource_claims import EXTENDED, Claimed
 from pilotage.model.volumes import DISK_PATHS, ClaimUse, Disk, has_local_storage, parse_volumes
 
 
@@ -52,10 +54,15 @@ class Pod(Object):
     decision: str = ""
     # It has a hostPath volume, or an emptyDir that is not in memory.
     local_storage: bool = False
+    # By an entry of `resourceClaims`, the name of the claim that was made for it, or "" for none.
+    generated_claims: FrozenMap[str] = EMPTY
 
     @property
     def requests(self) -> Mapping[str, int]:
-        """What the whole pod asks for: `cpu` in millicores, the rest in bytes or whole units."""
+        """What the whole pod asks for: `cpu` in millicores, the rest in bytes or whole units.
+
+        `nvidia.com/gpu` includes the GPUs of its resource claims.
+        """
         return self.spec.demand.requests
 
     @property
@@ -87,6 +94,10 @@ class Pod(Object):
     def unbound(self) -> "Pod":
         """This pod as it was before it had a node."""
         return Pod(*_UNCHANGED_BY_BIND(self), *_BEFORE_BIND)
+
+    def claiming(self, claimed: tuple[Claimed, ...], carried: Collection[str] = ()) -> "Pod":
+        spec = self.spec.claiming(claimed, carried)
+        return self if spec is self.spec else replace(self, spec=spec)
 
     def with_spec(self, **changes: Any) -> "Pod":
         return replace(self, spec=replace(self.spec, **changes))
@@ -135,7 +146,20 @@ def _build(meta: Meta, fields: Fields) -> Pod:
         _stalled(status),
         decision=_decision(fields),
         local_storage=has_local_storage(spec),
+        generated_claims=_generated_claims(status),
     )
+
+
+def _generated_claims(status: Fields) -> FrozenMap[str]:
+    if (
+        "resourceClaimStatuses" not in status.raw
+        and "extendedResourceClaimStatus" not in status.raw
+    ):
+        return EMPTY
+    listed = {each.text("name"): each for each in status.children("resourceClaimStatuses")}
+    if "extendedResourceClaimStatus" in status:
+        listed[EXTENDED] = status.child("extendedResourceClaimStatus")
+    return FrozenMap({entry: each.text("resourceClaimName") for entry, each in listed.items()})
 
 
 def _decision(fields: Fields) -> str:
@@ -176,9 +200,12 @@ SPEC_PATHS = (
     *SPEC_KEYS,
     *(f"{part}.{key}" for part in ("containers", "initContainers") for key in CONTAINER_KEYS),
     *(f"volumes.{path}" for path in ("name", "persistentVolumeClaim", "ephemeral", *DISK_PATHS)),
-    *("nodeName", "runtimeClassName", "volumes.emptyDir.medium", "volumes.hostPath.type"),
+    *("nodeName", "runtimeClassName", "volumes.image.reference"),
+    *("volumes.emptyDir.medium", "volumes.hostPath.type"),
 )
 _STATUS_PATHS = (
+    *POD_STATUS_KEYS,
+    *("resourceClaimStatuses", "extendedResourceClaimStatus.resourceClaimName"),
     *("phase", "nominatedNodeName", "startTime", "containerStatuses.state.running"),
     *("containerStatuses.state.waiting.reason", "initContainerStatuses.state.waiting.reason"),
     *(f"conditions.{key}" for key in ("type", "status", "reason", "message", "lastTransitionTime")),

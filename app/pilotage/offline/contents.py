@@ -9,8 +9,10 @@ from pilotage.engine.engine import Engine
 from pilotage.framework.policy import load_policy
 from pilotage.model import POD, BadInput, Fields, Json, Kind
 from pilotage.model.errors import quoted
+from pilotage.model.resource_claims import DEVICE_KINDS
 from pilotage.model.scope import Scope
 from pilotage.model.storage import CSI_DRIVER, STORAGE_CAPACITY, STORAGE_CLASS, VOLUME, VOLUME_CLAIM
+from pilotage.model.version import VERSION
 from pilotage.model.workloads import REPLICA_SET
 from pilotage.offline.admission import ADMISSION_KINDS
 from pilotage.offline.memory import MemoryApi
@@ -29,7 +31,7 @@ def standard_kinds() -> tuple[Kind[Any], ...]:
 
 def record_of(kinds: Iterable[Kind[Any]]) -> Json:
     """A snapshot's last item. It tells a kind that has no objects from one that was not saved."""
-    listed = list(kinds)
+    listed = [kind for kind in kinds if kind is not VERSION]
     narrowed = [
         {"resource": _resource(kind), **kind.scope._asdict(), "labels": dict(kind.scope.labels)}
         for kind in listed
@@ -72,6 +74,8 @@ class Contents:
 
     def holds(self, kind: Kind[Any]) -> bool:
         """Whether the file has all objects of the kind. Without a record, this is a guess."""
+        if kind is VERSION:
+            return True
         scopes = self._narrowed.get(resource := _resource(kind))
         if scopes and resource not in (self.recorded or ()):
             return any(each.covers(kind.scope) for each in scopes)
@@ -83,6 +87,8 @@ class Contents:
 
     def lacking(self, kinds: Collection[Kind[Any]], cluster: ClusterView) -> list[Kind[Any]]:
         """Of these kinds, those that the file was saved without."""
+        if not any(pod.spec.resource_claims for pod in cluster.pods.values()):
+            kinds = [kind for kind in kinds if kind not in DEVICE_KINDS]
         if self.recorded is not None:
             return [kind for kind in kinds if not self.holds(kind)]
         if not (absent := [kind for kind in kinds if kind not in self._seen]):

@@ -12,13 +12,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from pilotage.engine.shadow import ShadowEngine
+from pilotage.model.version import VERSION
 from pilotage.server.log_writer import log_writer
 from pilotage.server.service import Service
 
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 MAX_GAUGES_A_PLUGIN = 100
 VERBS = ("filter", "prioritize", "preempt", "bind", "shadow")
-ACTIONS = ("wake", "steer", "recall", "evict", "ungate")
+ACTIONS = ("wake", "steer", "recall", "evict", "ungate", "event")
 TEAM_GAUGES = {
     "held": "What a team's queue holds, in cores, bytes or devices.",
     "guarantee": "What it may always take back.",
@@ -96,7 +97,7 @@ class _Records(Collector):
             "cache_staleness_seconds", "Since the cache was last confirmed.", service.staleness
         )
         objects: Counter[str] = Counter()
-        for kind in self._engine.kinds:
+        for kind in (each for each in self._engine.kinds if each is not VERSION):
             objects[kind.name] += len(cluster.objects(kind))
         yield gauge("cache_objects", "Objects in the cache.", objects, "kind")
         yield gauge("cache_indexes", "Indexes that are built now.", cluster.index_count())
@@ -121,7 +122,10 @@ class _Records(Collector):
         yield gauge("gang_plans", "Gangs whose members are arriving.", status.starting_gangs)
         actions = {action: engine.history.actions[action] for action in ACTIONS}
         yield total(
-            "actions", "Pods woken, steered, recalled, evicted, ungated.", actions, "action"
+            "actions",
+            "Pods woken, steered, recalled, evicted, ungated, or given an Event.",
+            actions,
+            "action",
         )
         if isinstance(engine, ShadowEngine):
             meaning = "Placements compared, by the plugin that disagreed."

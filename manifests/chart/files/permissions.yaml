@@ -2,7 +2,7 @@
 core:
 - {resources: [pods], verbs: [get, list, watch]}
 - {resources: [nodes], verbs: &read [list, watch]}
-- {resources: [pods/binding], verbs: [create]}
+- {resources: [pods/binding, events], verbs: [create]}
 - {resources: [pods/status], verbs: [patch]}
 - {group: policy, resources: [poddisruptionbudgets], verbs: *read}
 - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: *read}
@@ -14,6 +14,10 @@ default:
   Coscheduling:
   - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: *read}
   - {group: scheduling.volcano.sh, resources: [podgroups], verbs: *read}
+  DynamicResources:
+  - group: resource.k8s.io
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: *read
   InterPodAffinity:
   - {resources: [namespaces], verbs: *read}
   NodeVolumeLimits:

@@ -1,9 +1,9 @@
 """From some nodes and their movable pods to an integer program, and from its solution to moves."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,29 +12,15 @@ from pilotage.engine.moves.movable import Movable
 from pilotage.engine.moves.program import Lot, Program, Solution, solve
 from pilotage.engine.moves.trials import Relocation, Trials
 from pilotage.engine.placement.shapes import shape_of
+from pilotage.engine.steps import Search
 from pilotage.model import Pod
 
 T = TypeVar("T")
-# A search yields `None` where it can pause, and never inside a trial. It may also yield work that
-# needs no cluster, and is then sent the result.
-Search = Generator[Callable[[], Any] | None, Any, T]
 
 # Lots times nodes. The pods of further lots stay where they are.
 MAX_CELLS = 12_000
 # How often the program is solved again with what the filters have said against its solution.
 MAX_ROUNDS = 5
-
-
-def finish(search: Search[T]) -> T:
-    """Run a search here and now."""
-    answer = None
-    while True:
-        try:
-            work = search.send(answer)
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
-        answer = work() if work else None
 
 
 class Amounts:
@@ -138,7 +124,7 @@ class Amounts:
                         return []
                     with self._trials.after(self._waiting):
                         takes = masks[shape] = self._trials.would_take(pod, nodes)
-                key = pod.requests, takes.tobytes(), *self._movable.allowances(pod)
+                key: Hashable = pod.requests, takes.tobytes(), *self._movable.allowances(pod)
                 if key in groups or not full:
                     groups.setdefault(key, (takes, {}))[1].setdefault(at, []).append(pod)
             yield None

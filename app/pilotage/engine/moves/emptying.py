@@ -5,13 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pilotage.engine.moves.amounts import Amounts, finish
+from pilotage.engine.moves.amounts import Amounts
 from pilotage.engine.moves.movable import Movable, belongs_to_node
 from pilotage.engine.moves.trials import Relocation, Trials
-from pilotage.model import Pod
+from pilotage.engine.steps import finish
+from pilotage.model import Node, Pod
 
 # In a larger cluster, nodes are emptied one after another, and no program is solved.
 MAX_NODES_SOLVED = 200
+_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+_KEEP_MARKS = (
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+)
 
 
 class Emptied(NamedTuple):
@@ -20,6 +26,13 @@ class Emptied(NamedTuple):
     nodes: list[str]
     moves: list[Relocation]
     kept: dict[str, str]
+
+
+def _is_marked(node: Node) -> str:
+    if _CONTROL_PLANE in node.labels:
+        return "it is of the control plane"
+    marks = (key for key in _KEEP_MARKS if node.annotations.get(key, "").lower() == "true")
+    return next((f"it is marked with {key}" for key in marks), "")
 
 
 class Emptying:
@@ -34,7 +47,9 @@ class Emptying:
         self._kept: dict[str, str] = {}
         for name in sorted(prices):
             pods = self._needing_a_node(name)
-            if staying := next(filter(movable.why_not, pods), None):
+            if why := _is_marked(self._cluster.nodes[name].node):
+                self._kept[name] = why
+            elif staying := next(filter(movable.why_not, pods), None):
                 self._kept[name] = f"{staying.key} cannot move: {movable.why_not(staying)}"
             else:
                 self._pods[name] = pods
@@ -44,7 +59,9 @@ class Emptying:
             options = [self._outcome(self._one_by_one())]
         if len(self._cluster.nodes) <= MAX_NODES_SOLVED and (solved := self._by_program()):
             options.append(solved)
-        return max(options, key=lambda e: (sum(map(self._prices.__getitem__, e.nodes)), -len(e.moves)))
+        return max(
+            options, key=lambda e: (sum(map(self._prices.__getitem__, e.nodes)), -len(e.moves))
+        )
 
     def _needing_a_node(self, name: str) -> list[Pod]:
         pods = self._cluster.nodes[name].pods
@@ -62,7 +79,7 @@ class Emptying:
         loads = {name: sum(map(size, pods)) + 1e-9 * len(pods) for name, pods in self._pods.items()}
         closed, nodes = cluster.named(()), cluster.all_nodes()
         moves: list[Relocation] = []
-        for name in sorted(loads, key=lambda each: loads[each] / self._prices[each]):
+        for name in sorted(loads, key=lambda each: loads[each] / (self._prices[each] or 1e-12)):
             pods, row = sorted(self._pods[name], key=size, reverse=True), cluster.nodes[name].row
             if len(self._needing_a_node(name)) > len(pods) or len(moves) + len(pods) > self._limit:
                 continue

@@ -1,6 +1,6 @@
 """Setting up searches for moves: for the queue, and for those who only ask."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,15 +9,15 @@ from pilotage.engine.errors import PluginError
 from pilotage.engine.gangs.gangs import Gangs
 from pilotage.engine.gangs.membership import PodGroups
 from pilotage.engine.gangs.status import GangStatus
-from pilotage.engine.moves.amounts import Search, finish
 from pilotage.engine.moves.emptying import Emptied, Emptying
 from pilotage.engine.moves.movable import Movable, controller_key
 from pilotage.engine.moves.search import UnitSearch
-from pilotage.engine.moves.trials import Proven, Relocation, Trials
+from pilotage.engine.moves.trials import Proven, Trials
 from pilotage.engine.placement.request import GangRequest
 from pilotage.engine.preemption.leaving import Leaving
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
+from pilotage.engine.steps import Search
 from pilotage.framework import Move, Reject
 from pilotage.model import Pod
 
@@ -32,12 +32,8 @@ class Rule(NamedTuple):
     move: Move
 
 
-class Outcome(NamedTuple):
-    """For several units. `pending` says by the pod's key what stands in its way."""
-
-    moves: list[Relocation]
-    placed: list[Pod]
-    pending: dict[str, str]
+def limit_of(rule: Rule | None) -> int:
+    return rule.move.limit if rule else DEFAULT_LIMIT
 
 
 class Finder:
@@ -86,45 +82,25 @@ class Finder:
             return "nothing is moved for a pod with resource claims"
         return request
 
-    def for_unit(self, pod: Pod, movable: Movable, limit: int) -> Search[Proven | str]:
+    def for_unit(self, pod: Pod, rule: Rule | None) -> Search[Proven | str]:
         if isinstance(request := self.request(pod), str):
             return request
-        return (yield from UnitSearch(self.trials, movable, request, limit).run())
+        search = UnitSearch(self.trials, self.movable(rule), request, limit_of(rule))
+        return (yield from search.run())
 
-    def for_all(self, pods: Iterable[tuple[Pod, Rule | None]], limit: int | None) -> Outcome:
-        """One unit after another, each on top of the moves for those before it."""
-        outcome, trials, done = Outcome([], [], {}), self.trials, set[str]()
-        with trials.after(self._leaving.pods(None)):
-            for pod, rule in pods:
-                if pod.uid in done:
-                    continue
-                movable, most = self.movable(rule), rule.move.limit if rule else DEFAULT_LIMIT
-                movable.spent = [each.pod for each in outcome.moves]
-                most = most if limit is None else limit - len(outcome.moves)
-                members: Sequence[Pod] = [pod]
-                try:
-                    request = self.request(pod)
-                    members = members if isinstance(request, str) else request.members
-                    found = finish(self.for_unit(pod, movable, most))
-                except PluginError as error:
-                    found = str(error)
-                if isinstance(found, str):
-                    outcome.pending.update((each.key, found) for each in members)
-                    done.update(each.uid for each in members)
-                else:
-                    trials.apply(*found)
-                    outcome.moves.extend(found.moves)
-                    outcome.placed.extend(found.placed)
-                    done.update(each.uid for each in found.placed)
-        return outcome
+    def leaving(self) -> list[Pod]:
+        return self._leaving.pods(None)
 
     def to_empty(self, prices: Mapping[str, float], limit: int | None) -> Emptied:
         most = len(self.trials.cluster.placed) if limit is None else limit
-        return Emptying(self.trials, self.movable(None), prices, most).run()
+        movable = self.movable(None)
+        movable.one_at_a_time = True
+        with self.trials.after(self.leaving()):
+            return Emptying(self.trials, movable, prices, most).run()
 
     def fits_without_moves(self, request: GangRequest, held: Iterable[Pod] = ()) -> bool:
         """Once the pods that are leaving have gone, and without the `held` places."""
-        with self.trials.after([*request.members, *held, *self._leaving.pods(None)]):
+        with self.trials.after([*request.members, *held, *self.leaving()]):
             return len(self.trials.lay_out(request).placed) >= request.needed
 
     def note_moved(self, pod: Pod, seconds: float) -> None:

@@ -1,12 +1,13 @@
 """Which pods may be moved, and why the others stay."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
 from pilotage.cluster import Cluster, NodeInfo
 from pilotage.engine.ledger import ALL_BUT_SYSTEM_CRITICAL
 from pilotage.model import Pod
-from pilotage.model.workloads import CONTROLLERS, JOB
+from pilotage.model.workloads import CONTROLLERS, JOB, Budget
 
 MOVABLE = "pilotage/movable"
 # The annotations by which autoscalers are told to leave a pod, and the value that does not say so.
@@ -34,13 +35,15 @@ def belongs_to_node(pod: Pod) -> bool:
 class Movable:
     """It remembers its answers, so make one for each search.
 
-    `vetoes` have the last word. The `spent` pods count against their allowances already.
+    `vetoes` have the last word. The `spent` pods count against their allowances already. If pods
+    go `one_at_a_time`, as in a drain, a budget that allows one eviction allows them all.
     """
 
     def __init__(
         self, cluster: Cluster, in_gang: Callable[[Pod], bool], vetoes: Iterable[Veto]
     ) -> None:
         self.spent: list[Pod] = []
+        self.one_at_a_time = False
         self._cluster, self._in_gang, self._vetoes = cluster, in_gang, tuple(vetoes)
         self._reasons: dict[str, str] = {}
         self._controllers: dict[str, str] = {}
@@ -67,7 +70,7 @@ class Movable:
         """What the pod's eviction counts against, and how many evictions each of those allows."""
         if (found := self._allowances.get(pod.uid)) is None:
             found = self._allowances[pod.uid] = {
-                f"{_BUDGET} {each.key}": 0 if each.stale else each.allowed
+                f"{_BUDGET} {each.key}": self._allowed_by(each)
                 for each in self._cluster.budgets(pod)
             }
             if pod.owner and pod.owner.kind == JOB.name:
@@ -85,6 +88,11 @@ class Movable:
     def allows(self, pods: list[Pod]) -> bool:
         left, used = self.left(pods), Counter(n for each in pods for n in self.allowances(each))
         return all(count <= left[name] for name, count in used.items())
+
+    def _allowed_by(self, budget: Budget) -> float:
+        if budget.stale or budget.allowed < 1:
+            return 0
+        return math.inf if self.one_at_a_time else budget.allowed
 
     def _loses_work(self, pod: Pod) -> str:
         marks = {each.get(MOVABLE) for each in (pod.labels, pod.annotations)} - {None}

@@ -76,7 +76,12 @@ class Moves:
         self._reviewed = -1
 
     def start(
-        self, member: Member, request: GangRequest, rule: Rule, found: Proven, vet: Callable[[], bool]
+        self,
+        member: Member,
+        request: GangRequest,
+        rule: Rule,
+        found: Proven,
+        vet: Callable[[], bool],
     ) -> None:
         """Hold the unit's room, and a place for each pod that is in it."""
         gang = member.unit.gang if len(found.placed) > 1 else ""

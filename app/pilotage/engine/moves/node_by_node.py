@@ -6,12 +6,12 @@ It sees what sums do not, such as ports, affinities and shared devices, but make
 from collections.abc import Hashable
 
 from pilotage.cluster import NodeInfo
-from pilotage.engine.moves.amounts import Search
 from pilotage.engine.moves.movable import Movable
 from pilotage.engine.moves.survey import starting
 from pilotage.engine.moves.trials import Proven, Relocation, Trials
 from pilotage.engine.placement.request import GangRequest
 from pilotage.engine.placement.shapes import shape_of
+from pilotage.engine.steps import Search
 from pilotage.model import Pod
 
 # For each pod, this many nodes are tried, and the best of the first few that would do is taken.

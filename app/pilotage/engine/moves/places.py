@@ -157,7 +157,9 @@ class Places:
             with self._evaluator.view(pod):
                 for uid in (place.pod.uid, placeholder(place.pod).uid):
                     self._cluster.lift(uid)
-                return self._evaluator.assign(pod, node) if self._evaluator.fits(pod, node) else None
+                return (
+                    self._evaluator.assign(pod, node) if self._evaluator.fits(pod, node) else None
+                )
         except PluginError:
             return None
 

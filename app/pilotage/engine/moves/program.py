@@ -179,7 +179,9 @@ def _tighten(
     for large, starting in zip(program.pending, numbers.starting, strict=True):
         single = np.flatnonzero((np.minimum(_fitting(large, room), large.count)) == 1)
         for i, lot in enumerate(program.running):
-            beside = _fitting(Lot(lot.amounts, np.array(math.inf), lot.present), room - large.amounts)
+            beside = _fitting(
+                Lot(lot.amounts, np.array(math.inf), lot.present), room - large.amounts
+            )
             for node in single:
                 if (must := lot.present[node] - beside[node]) > 0:
                     terms = [(numbers.leaving[i, node], 1), (starting[node], -must)]
@@ -200,7 +202,9 @@ def _empty_nodes(
     for i, lot in enumerate(program.running):
         for node in np.flatnonzero(emptied >= 0):
             if present := lot.present[node]:
-                model.require([(numbers.leaving[i, node], 1), (emptied[node], -present)], 0, math.inf)
+                model.require(
+                    [(numbers.leaving[i, node], 1), (emptied[node], -present)], 0, math.inf
+                )
             if (upper := most[i][node]) >= 1:
                 model.require([(numbers.arriving[i, node], 1), (emptied[node], upper)], 0, upper)
     # Counting the room of all nodes together gives the solver its bound at once.

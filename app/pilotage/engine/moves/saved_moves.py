@@ -33,7 +33,9 @@ class SavedMove(BaseModel):
 
 
 class SavedMoves:
-    def __init__(self, cluster: Cluster, api: Api, clock: Clock, trials: Trials, places: Places) -> None:
+    def __init__(
+        self, cluster: Cluster, api: Api, clock: Clock, trials: Trials, places: Places
+    ) -> None:
         self._cluster, self._api, self._clock = cluster, api, clock
         self._trials, self._places = trials, places
 
@@ -41,7 +43,9 @@ class SavedMoves:
         if not self._api.live:
             return
         pod, controller = place.pod.uid, controller_key(place.pod)
-        saved = SavedMove(version=1, pod=pod, controller=controller, node=place.node, expires=int(expires))
+        saved = SavedMove(
+            version=1, pod=pod, controller=controller, node=place.node, expires=int(expires)
+        )
         patch = {"metadata": {"annotations": {SAVED_MOVE: saved.model_dump_json()}}}
         try:
             await self._api.patch(POD, waiting.key, patch, "status")

@@ -7,13 +7,14 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from pilotage.engine.moves.amounts import Amounts, Search
+from pilotage.engine.moves.amounts import Amounts
 from pilotage.engine.moves.movable import Movable
 from pilotage.engine.moves.node_by_node import NodeByNode
 from pilotage.engine.moves.program import Program, Solution
 from pilotage.engine.moves.survey import Survey, scopes, shortage, starting, survey
 from pilotage.engine.moves.trials import Proven, Relocation, Trials
 from pilotage.engine.placement.request import GangRequest
+from pilotage.engine.steps import Search
 from pilotage.framework import some_of
 from pilotage.model import Pod
 
@@ -46,9 +47,9 @@ class UnitSearch:
                 return best
             yield None
         homeless = list(self._by_node.homeless)
-        reasons = found.obstacle, homeless and f"no other node takes {some_of(homeless)}"
+        reasons = found.obstacle, f"no other node takes {some_of(homeless)}" if homeless else ""
         return "; ".join(filter(None, reasons)) or (
-            f"no plan of up to {self._limit} move(s) was found that budgets allow: {layout.obstacle}"
+            f"{layout.obstacle}; no plan was found within the budgets and {self._limit} move(s)"
         )
 
     def _within(self, scope: list[str], found: Survey, limit: int) -> Search[Proven | None]:
@@ -67,7 +68,9 @@ class UnitSearch:
         targets = list(dict.fromkeys(cheapest[: request.needed + SPARE_TARGETS] + ready))
         return (yield from self._by_program(scope, targets, limit)) or best
 
-    def _by_program(self, scope: list[str], targets: list[str], limit: int) -> Search[Proven | None]:
+    def _by_program(
+        self, scope: list[str], targets: list[str], limit: int
+    ) -> Search[Proven | None]:
         names = list(dict.fromkeys(targets + (yield from self._hosts(targets, limit))))
         amounts = Amounts(self._trials, self._movable, names, self._request.members)
         if (program := (yield from amounts.program(limit))) is None:
@@ -131,7 +134,9 @@ class UnitSearch:
         cluster, trials = self._cluster, self._trials
         if len(cluster.nodes) <= len(targets) + MAX_HOSTS:
             return sorted(cluster.nodes)
-        pods = [p for n in targets if n in cluster.nodes for p in self._movable.on(cluster.nodes[n])]
+        pods = [
+            p for n in targets if n in cluster.nodes for p in self._movable.on(cluster.nodes[n])
+        ]
         examples, options = {id(each.spec): each for each in pods}, []
         for spec, count in Counter(id(each.spec) for each in pods).most_common(MAX_HOSTS):
             pod, nodes = examples[spec], cluster.all_nodes()

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pilotage.cluster import NodeInfo, Nodes
-from pilotage.engine.moves.amounts import Search
 from pilotage.engine.moves.movable import NODES_OWN, Movable
 from pilotage.engine.moves.trials import Trials
 from pilotage.engine.placement.request import GangRequest
+from pilotage.engine.steps import Search
 from pilotage.framework import some_of
 from pilotage.model import Pod
 
@@ -35,7 +35,7 @@ class Prospect(NamedTuple):
 
 @dataclass
 class Survey:
-    """`prospects` has the cheapest first. `staying` has, by reason, the pods that are in the way."""
+    """`prospects` has the cheapest first. `staying` has the pods in the way, by reason."""
 
     prospects: list[Prospect] = field(default_factory=list)
     staying: dict[str, list[str]] = field(default_factory=dict)
@@ -85,7 +85,11 @@ def survey(trials: Trials, movable: Movable, request: GangRequest) -> Search[Sur
 
 def scopes(trials: Trials, request: GangRequest, found: Survey) -> Iterator[list[list[str]]]:
     """The sets of nodes to make room in: those of the narrowest level first, and the cheapest."""
-    gang, cluster, largest = request.gang, trials.cluster, max(starting(request), key=trials.domains.size)
+    gang, cluster, largest = (
+        request.gang,
+        trials.cluster,
+        max(starting(request), key=trials.domains.size),
+    )
     count = sum(each.requests == largest.requests for each in starting(request))
     by_name = {each.name: each for each in found.prospects}
 

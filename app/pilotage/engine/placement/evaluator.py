@@ -17,6 +17,7 @@ from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.results import Ranked, Scores, Verdicts
 from pilotage.engine.units import Units, follows_binds
 from pilotage.framework import Rejection
+from pilotage.framework.upstream import DEVICES
 from pilotage.model import Pod
 
 # With more soft claims than this to lift, a pod first tries to fit beside them.
@@ -118,6 +119,12 @@ class Evaluator:
             node = self._cluster.nodes.get(placed.node_name)
             return node is not None and self.fits(placed, node, recheck=recheck)
 
+    def unknown_on(self, pod: Pod, nodes: Nodes) -> Mask:
+        """Where kube-scheduler may refuse the pod its devices, whatever the filters here say."""
+        if DEVICES in self._profiles.of(pod).filtering:
+            return self._cluster.devices.unknown_on(pod, nodes)
+        return np.full(len(nodes), self._cluster.devices.wanted_by(pod))
+
     def counted(self, pod: Pod) -> set[str]:
         return self._profiles.of(pod).counted
 
@@ -141,7 +148,7 @@ class Evaluator:
                 planned = self._cluster.nodes.get(prefer)
                 rows = nodes.rows[verdicts.fits]
                 if planned.row in rows if planned and planned.row in nodes.rows else len(rows):
-                    return self._pick(pod, verdicts, prefer) if pick else Choice(verdicts)
+                    return self.pick(pod, verdicts, prefer) if pick else Choice(verdicts)
         pipeline = self._profiles.of(pod)
         with self.view(pod):
             verdicts = self.filter(pod, nodes, domain, exhaustive=exhaustive)
@@ -156,7 +163,7 @@ class Evaluator:
                 if not (pick and verdicts.feasible):
                     return Choice(verdicts)
                 scores = pipeline.score(pod, nodes.where(verdicts.fits))
-            return self._pick(pod, verdicts, prefer, scores)
+            return self.pick(pod, verdicts, prefer, scores)
 
     def choose_among(self, pod: Pod, feasible: Nodes) -> NodeInfo:
         """The first of the best. Call it inside a `view`."""
@@ -175,9 +182,10 @@ class Evaluator:
                 self._lift_uncertain(pod)
             return self._profiles.of(pod).score(pod, nodes)
 
-    def _pick(
+    def pick(
         self, pod: Pod, verdicts: Verdicts, prefer: str, scores: Scores | None = None
     ) -> Choice:
+        """The best of the nodes that fit, or the one to `prefer`. Call it inside a `view`."""
         pipeline, nodes = self._profiles.of(pod), verdicts.nodes
         scores = scores or pipeline.score(pod, nodes.where(verdicts.fits))
         preferred = self._cluster.nodes.get(prefer)

@@ -22,6 +22,7 @@ from pilotage.engine.placement.topology.tree import Tree
 from pilotage.engine.plan import Domain
 from pilotage.engine.runtime.hooks import check_size
 from pilotage.engine.runtime.profiles import Profiles
+from pilotage.framework.upstream import DEVICES
 from pilotage.model import Pod
 from pilotage.model.limits import excess
 
@@ -215,7 +216,8 @@ class GangPlacer:
         pipelines = {self._profiles.of(each) for each in layout.left_out}
         plugins = (line.plugins.get(name) for line in pipelines for name in layout.plugins)
         local = all(each and each.recheck == "node" and not each.resources for each in plugins)
-        return local and not self._request.gang.subgroups
+        # Nodes that have the same resources free may differ in their devices.
+        return local and not (self._request.gang.subgroups or DEVICES in layout.plugins)
 
     def _passes(self) -> Iterator[tuple[int, bool]]:
         """How many members to place, and whether to pack them."""

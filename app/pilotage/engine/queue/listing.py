@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from pilotage.engine.clock import Clock
+from pilotage.engine.clock import Clock, timestamp
 from pilotage.engine.errors import PluginError
 from pilotage.engine.placement.room import RoomEstimates
+from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.entries import Entry, Order, queue_of
 from pilotage.engine.queue.gates import is_gated
@@ -104,6 +105,20 @@ class Listing:
             self._waiting(entry), place + 1, len(places) + (entry not in places), ahead
         )
 
+    @property
+    def is_complete(self) -> bool:
+        return not self._lanes.changed
+
+    def in_order(self) -> list[Unit]:
+        return [each.unit for each in self._in_order()]
+
+    def blocked(self) -> list[Unit]:
+        return list(self._lanes.blocked)
+
+    def waiting(self, unit: Unit) -> WaitingUnit | None:
+        entry = self._lanes.entries.get(unit)
+        return self._waiting(entry) if entry else None
+
     def totals(self) -> QueueTotals:
         """A replica that does not lead files nobody, and counts them all as waiting."""
         lanes = self._lanes
@@ -115,7 +130,9 @@ class Listing:
 
     def reason(self, pod: Pod) -> str:
         member = self._units.members.get(pod.uid)
-        if member and (member.on_its_way or member.awaits_moves or member.unit in self._lanes.blocked):
+        if member and (
+            member.on_its_way or member.awaits_moves or member.unit in self._lanes.blocked
+        ):
             return self._without_entry(member.unit).reason
         return self._reason(self._lanes.entry_for(pod))
 
@@ -147,8 +164,7 @@ class Listing:
 
     def _without_entry(self, unit: Unit) -> WaitingUnit:
         pods, why = [each.pod for each in unit.members.values()], self._lanes.blocked.get(unit)
-        leaving = next((each.plan.leaving for each in unit.members.values() if each.plan), [])
-        moving = any(each.awaits_moves for each in unit.members.values())
+        plan = next((each.plan for each in unit.members.values() if each.plan), None)
         return WaitingUnit(
             unit.gang or pods[0].key,
             "blocked" if why else "starting",
@@ -156,7 +172,7 @@ class Listing:
             min(each.priority for each in pods),
             min(each.created or self._clock.now() for each in pods),
             any(map(is_gated, pods)),
-            why or (_waiting_for(leaving, moving) if leaving else STARTING),
+            why or (waiting_for(plan) if plan and plan.leaving else STARTING),
             queue=queue_of(self._profiles.of(pods[0]), pods[0]),
         )
 
@@ -184,6 +200,13 @@ class Listing:
         return f"waiting for {some_of(list(lacking))}" if lacking else "waiting for room"
 
 
-def _waiting_for(leaving: list[Pod], moving: bool) -> str:
-    how = "are moved" if moving else "leave"
-    return f"room is held for it while pods {how}: {some_of([each.key for each in leaving])}"
+def start_in_words(unit: WaitingUnit) -> str:
+    when = "once pods there have ended, which have no deadline"
+    if unit.expected_start is not None:
+        when = f"by {timestamp(unit.expected_start)}"
+    return f"room is reserved for it on {some_of(unit.reserved)}, and it will start {when}"
+
+
+def waiting_for(plan: Plan) -> str:
+    how = "are moved" if plan.purpose is Purpose.MOVES else "leave"
+    return f"room is held for it while pods {how}: {some_of([each.key for each in plan.leaving])}"

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
 from pilotage.engine.lead import Lead
-from pilotage.engine.moves.amounts import Search, finish
 from pilotage.engine.moves.finder import Finder, Rule
 from pilotage.engine.moves.moves import Moves
 from pilotage.engine.moves.survey import shortage
@@ -19,6 +18,7 @@ from pilotage.engine.pacing import rest_until
 from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.entries import Entry
 from pilotage.engine.queue.lanes import Lanes
+from pilotage.engine.steps import Search, finish
 from pilotage.engine.tasks import Tasks
 from pilotage.engine.units import Member, Unit
 from pilotage.framework import Move
@@ -80,7 +80,7 @@ class Moving:
         if not isinstance(request, str):
             with trials.after(request.members):
                 hopeful = not shortage(trials, request)
-        search = self._finder.for_unit(entry.pod, self._finder.movable(rule), rule.move.limit)
+        search = self._finder.for_unit(entry.pod, rule)
         if hopeful and self._live:
             self._searching = entry.unit
             self._tasks.start(self._in_background(entry, rule, search))
@@ -105,14 +105,17 @@ class Moving:
         return member.pod.spec.may_preempt and self.comes_first(entry)
 
     async def _in_background(self, entry: Entry, rule: Rule, search: Search[Proven | str]) -> None:
-        started, found = self._clock.now(), ""
+        started = self._clock.now()
+        found: Proven | str = ""
         try:
             with suppress(PluginError):
                 found = await _paced(search)
         finally:
             self._searching = None
             self._clock.eased()
-            self._rests_until = 0 if isinstance(found, Proven) else rest_until(started, self._clock.now())
+            self._rests_until = (
+                0 if isinstance(found, Proven) else rest_until(started, self._clock.now())
+            )
             with suppress(PluginError):
                 self._conclude(entry, rule, found)
 
@@ -131,7 +134,9 @@ class Moving:
     def _is_wanted(self, entry: Entry, found: Proven) -> bool:
         """The unit may have changed meanwhile. The rest is checked before each eviction."""
         cluster, members = self._finder.trials.cluster, entry.unit.members
-        waits = all(each.uid in members and not members[each.uid].on_its_way for each in found.placed)
+        waits = all(
+            each.uid in members and not members[each.uid].on_its_way for each in found.placed
+        )
         filed = entry.unit in self._lanes.entries or entry.unit in self._lanes.changed
         there = all(each.pod.uid in cluster.placed for each in found.moves)
         return waits and filed and there and self._lead.held() and not self._moves.current

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from pilotage.engine.runtime.pipeline import Pipeline
+from pilotage.engine.runtime.profiles import Profiles
+from pilotage.framework.upstream import RESOURCE_FIT
 from pilotage.insight.diagnosis.entries import Entry, about, counted, some
 from pilotage.insight.diagnosis.pending import Group, Queue
 
@@ -10,7 +13,7 @@ from pilotage.insight.diagnosis.pending import Group, Queue
 PATIENCE_SECONDS = 300
 
 
-def pending_findings(queue: Queue, now: float) -> Iterator[Entry]:
+def pending_findings(queue: Queue, now: float, profiles: Profiles) -> Iterator[Entry]:
     """Gangs have findings of their own."""
     blocked: defaultdict[str, list[Group]] = defaultdict(list)
     scattered: defaultdict[str, list[Group]] = defaultdict(list)
@@ -22,7 +25,9 @@ def pending_findings(queue: Queue, now: float) -> Iterator[Entry]:
     for cause in sorted(blocked, key=lambda each: -_count(blocked[each])):
         yield _blocked(cause, blocked[cause])
     for resource, groups in scattered.items():
-        yield _scattered(resource, groups)
+        yield _scattered(resource, groups, profiles.of(groups[0].pod))
+    if movable := [group for group in queue.groups if group.moves]:
+        yield _movable(movable)
     if overdue := [group for group in queue.groups if _is_overdue(group, now)]:
         yield _overdue(overdue)
     if gated := [group for group in queue.groups if group.state == "gated"]:
@@ -71,7 +76,7 @@ def _blocked(cause: str, groups: list[Group]) -> Entry:
     )
 
 
-def _scattered(resource: str, groups: list[Group]) -> Entry:
+def _scattered(resource: str, groups: list[Group], pipeline: Pipeline) -> Entry:
     details = tuple(
         f"{_names(group)}: needs {about(resource, group.pod.requests[resource])}; "
         f"{about(resource, found.free)} is free on {counted(found.nodes, 'node')} that would "
@@ -84,8 +89,46 @@ def _scattered(resource: str, groups: list[Group]) -> Entry:
         "is fragmented",
         check="fragmentation",
         details=details,
-        advice="Move small pods together to make one gap. To keep gaps open, score by "
-        f"MostAllocated on {resource}, so that new pods fill the fuller nodes first.",
+        advice="Move small pods together to make one gap: `pilotage defragment` finds the fewest "
+        f"moves. {_keeping_gaps(resource, pipeline)}",
+    )
+
+
+def _packs(resource: str, pipeline: Pipeline) -> bool:
+    if "GPUPacking" in pipeline.plugins and "/" in resource:
+        return True
+    fit = pipeline.plugins.get(RESOURCE_FIT)
+    strategy = getattr(fit.args, "scoring_strategy", None) if fit else None
+    packed = strategy.resources if strategy and strategy.type == "MostAllocated" else ()
+    return any(each.name == resource for each in packed)
+
+
+def _keeping_gaps(resource: str, pipeline: Pipeline) -> str:
+    if not _packs(resource, pipeline):
+        return (
+            f"To keep gaps open, score by MostAllocated on {resource}, so that new pods fill the "
+            "fuller nodes first."
+        )
+    if "Defragmenter" in pipeline.plugins:
+        return "It also says why Defragmenter has not made them."
+    return (
+        "The policy packs new pods already, and Defragmenter would close the gaps that pods leave."
+    )
+
+
+def _movable(groups: list[Group]) -> Entry:
+    details = []
+    for group in groups:
+        moves = [f"{each['pod']} from {each['from']} to {each['to']}" for each in group.moves]
+        who = f"gang {group.gang}" if group.gang else group.pod.key
+        details.append(f"{who} would start after {counted(len(moves), 'move')}: {some(moves)}")
+    return Entry(
+        f"Moving pods would make room for {counted(len(groups), 'pod or gang', 'pods or gangs')}",
+        check="moves",
+        severity="info",
+        details=tuple(details),
+        advice="Each plan was tried alone. `pilotage defragment` gives one for all that wait, and "
+        "the Defragmenter plugin carries such plans out.",
     )
 
 

@@ -7,6 +7,7 @@ from pilotage.insight.diagnosis.capacity import FreeRoom, kept_back, measure_roo
 from pilotage.insight.diagnosis.causes import pending_findings
 from pilotage.insight.diagnosis.entries import MAX_DETAILS, SEVERITIES, Entry
 from pilotage.insight.diagnosis.gangs import GangReport, gang_findings, survey_gangs
+from pilotage.insight.diagnosis.moves import offer_moves
 from pilotage.insight.diagnosis.pending import Group, examine_queue
 from pilotage.insight.diagnosis.readings import Readings
 from pilotage.insight.diagnosis.stranded import stranded_gpus
@@ -61,8 +62,10 @@ def diagnose(
     cluster, readings = engine.cluster, Readings(engine)
     resources = yield from measure_room(cluster, readings)
     queue = yield from examine_queue(engine, most_groups, quick)
+    yield from offer_moves(engine, queue.groups, quick)
     gangs = yield from survey_gangs(engine, queue)
-    findings = list(pending_findings(queue, engine.now() if engine.api.live else queue.newest))
+    now = engine.now() if engine.api.live else queue.newest
+    findings = list(pending_findings(queue, now, engine.profiles))
     yield
     findings += gang_findings(gangs)
     findings += yield from readings.findings()
