@@ -62,23 +62,23 @@ def _cost(plane: ControlPlane, rules: Json, waiting: int, repeats: int) -> Cost:
     with serving(plane.folder, "--kubeconfig", plane.kubeconfig, **rules) as server:
         wait_for(lambda: server.metric("queue_units") == waiting, "the queue to fill")
         caller = Caller(server.port)
-        _place(plane, caller)  # The first call waits until the whole queue is in order.
-        calls = [_bystander(plane, caller) for _ in range(repeats)]
+        place(plane, caller)  # The first call waits until the whole queue is in order.
+        calls = [mean_call(plane, caller) for _ in range(repeats)]
         if server.metric("queue_units") != waiting:
             raise RuntimeError("a pod that should wait has left the queue")
         return Cost(calls, mebibytes(server, "VmRSS"))
 
 
-def _bystander(plane: ControlPlane, caller: Caller) -> float:
+def mean_call(plane: ControlPlane, caller: Caller) -> float:
     """The mean, as a median would hide the calls that had to wait. Each is last in the queue."""
     dice, times, end = random.Random(0), [], time.monotonic() + SECONDS
     while time.monotonic() < end:
-        times.append(_place(plane, caller))
+        times.append(place(plane, caller))
         time.sleep(dice.uniform(0, 2 * PAUSE_SECONDS))
     return mean(times)
 
 
-def _place(plane: ControlPlane, caller: Caller) -> float:
+def place(plane: ControlPlane, caller: Caller) -> float:
     number = next(_numbers)
     [made] = plane.create(generate.pod(f"bystander-{number}", number % 20))
     elapsed = caller.call("filter", orjson.dumps({"Pod": made, "NodeNames": _NAMES}))

@@ -30,7 +30,7 @@ class Defragmenter(Plugin):
     def make_room(self, unit: Unit) -> Move:
         return Move(
             self._has_run_long_enough,
-            why_not="leaves a pod for minRuntimeSeconds",
+            why_not="waits for minRuntimeSeconds",
             after=unit.since + self.args.after_seconds,
             limit=self.args.max_moves,
             cool_down_seconds=self.args.cool_down_seconds,

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pilotage.cluster import Cluster
 from pilotage.engine.engine import Engine, Victims
-from pilotage.engine.placement.shapes import SAVED_PLAN
+from pilotage.engine.placement.shapes import SAVED_MOVE, SAVED_PLAN
 from pilotage.framework import Plugin
 from pilotage.framework.policy import parse_policy
 from pilotage.model import POD
@@ -57,7 +57,8 @@ class FlakyApi(MemoryApi):
     async def patch(self, kind, key, patch, subresource=""):
         if error := self.patch_errors.pop(key.partition("/")[2], None):
             raise error
-        if "spec" in patch or SAVED_PLAN in patch.get("metadata", {}).get("annotations", {}):
+        written = patch.get("metadata", {}).get("annotations", {})
+        if "spec" in patch or SAVED_PLAN in written or SAVED_MOVE in written:
             await super().patch(kind, key, patch, subresource)
             return
         self.patches.append((key, patch.get("status", {}).get("nominatedNodeName")))

@@ -133,6 +133,7 @@ def _cells(measures: Measures) -> dict[str, str]:
         "Placed": f"{measures.placed:,.0f}",
         "Pending": f"{measures.pending:,.0f}",
         "Preempted": f"{measures.preempted:,.0f}",
+        "Moved": f"{measures.moved:,.0f}",
         "Wait, mean": f"{measures.wait_mean:,.0f} s",
         "Wait, 95th percentile": f"{measures.wait_p95:,.0f} s",
         **{

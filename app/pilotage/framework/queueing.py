@@ -71,7 +71,7 @@ class Move:
 
     may_move: Callable[[Pod], bool] = lambda _: True
     _: KW_ONLY
-    why_not: str = "keeps it"
+    why_not: str = "says so"
     after: float = -math.inf
     limit: int = 20
     cool_down_seconds: float = 600

@@ -19,7 +19,7 @@ from pilotage.server.service import Service
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 MAX_GAUGES_A_PLUGIN = 100
 VERBS = ("filter", "prioritize", "preempt", "bind", "shadow")
-ACTIONS = ("wake", "steer", "recall", "evict", "ungate", "event")
+ACTIONS = ("wake", "steer", "recall", "evict", "ungate", "event", "move", "move_search")
 TEAM_GAUGES = {
     "held": "What a team's queue holds, in cores, bytes or devices.",
     "guarantee": "What it may always take back.",
@@ -123,7 +123,8 @@ class _Records(Collector):
         actions = {action: engine.history.actions[action] for action in ACTIONS}
         yield total(
             "actions",
-            "Pods woken, steered, recalled, evicted, ungated, or given an Event.",
+            "Pods woken, steered, recalled, evicted, ungated, moved or given an Event, and "
+            "searches for moves.",
             actions,
             "action",
         )

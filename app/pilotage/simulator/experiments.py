@@ -67,10 +67,13 @@ async def replay(trace: Trace, simulation: Simulation, speedup: float, expect: E
     """Pods arrive `speedup` times as fast as they did, wait for a node, run, and leave.
 
     Allocation and fragmentation are means over the time from the first arrival to the last.
+    A pod that is moved loses no work, and leaves when it would have.
     """
     await _start(trace, simulation)
     expect(len(trace.jobs))
     jobs = {job.pod.key: job for job in trace.jobs}
+    if simulation.engine.profiles.hooks("make_room"):
+        jobs = {key: job.with_controller() for key, job in jobs.items()}
     first, start = min(job.created for job in trace.jobs), simulation.now
     events = [
         (start + (job.created - first) / speedup, _ARRIVAL, number, job.pod.key)
@@ -95,7 +98,7 @@ async def replay(trace: Trace, simulation: Simulation, speedup: float, expect: E
             due.append(heapq.heappop(events))
         for _, what, _, key in due:
             if what == _DEPARTURE:
-                simulation.remove(jobs[key].pod)
+                simulation.remove(simulation.cluster.pods.get(key, jobs[key].pod))
             elif what == _ARRIVAL:
                 simulation.submit(jobs[key].pod)
         await simulation.work()

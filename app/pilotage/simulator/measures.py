@@ -27,6 +27,7 @@ class Measures:
     wait_p95: float
     allocation: dict[str, float]
     fragmentation: float
+    moved: float = 0
     curve: list[tuple[float, float]] = field(default_factory=list)
 
     def as_json(self) -> Json:
@@ -34,6 +35,7 @@ class Measures:
             "placed": self.placed,
             "pending": self.pending,
             "preempted": self.preempted,
+            **({"moved": self.moved} if self.moved else {}),
             "waitSeconds": {"mean": round(self.wait_mean, 2), "p95": round(self.wait_p95, 2)},
             "allocation": {name: round(each, 3) for name, each in self.allocation.items()},
             "fragmentation": round(self.fragmentation, 3),
@@ -51,6 +53,7 @@ def measure(simulation: Simulation) -> Measures:
         wait_p95=float(np.percentile(waits, 95)),
         allocation=allocation(simulation, capacity, used),
         fragmentation=fragmentation(simulation, capacity, used),
+        moved=len(simulation.moves),
     )
 
 

@@ -145,7 +145,9 @@ class Simulation:
 
     def _note_bound(self, entry: Entry, bound: Pod) -> None:
         added = {k: v for k, v in bound.annotations.items() if entry.pod.annotations.get(k) != v}
-        self.placed[bound.key] = PlacedPod(bound.node_name, added, self.now - entry.arrived)
+        before = self.placed.get(bound.key) if bound.uid in self._replacing else None
+        waited = self.now - entry.arrived + (before.waited if before else 0)
+        self.placed[bound.key] = PlacedPod(bound.node_name, added, waited)
         self._last_change = self.now
         for key in self._replacing.pop(bound.uid, ()):
             budget = self.cluster.objects(BUDGET)[key]

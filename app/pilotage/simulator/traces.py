@@ -10,7 +10,7 @@ import orjson
 from pilotage.framework.policy import Policy
 from pilotage.framework.policy_file import PluginEntry
 from pilotage.framework.profile import resolve_profile
-from pilotage.model import HOSTNAME, NODE, POD, BadInput, Json, Node, Pod
+from pilotage.model import HOSTNAME, NODE, POD, BadInput, Json, Node, Owner, Pod
 from pilotage.model.affinity import REQUIRED
 from pilotage.model.errors import quoted
 from pilotage.simulator.csv_table import Row, read_rows
@@ -36,6 +36,11 @@ class Job(NamedTuple):
     def named(self, name: str) -> "Job":
         key = f"default/{name}"
         return self._replace(pod=replace(self.pod, key=key, name=name, uid=key))
+
+    def with_controller(self) -> "Job":
+        """A ReplicaSet of its own makes it again, so that it can be moved."""
+        owner = Owner("apps/v1", "ReplicaSet", self.pod.name, self.pod.uid)
+        return self._replace(pod=replace(self.pod, owner=owner))
 
 
 @dataclass

@@ -113,7 +113,7 @@ class Amounts:
         return moves
 
     def _grouped(self) -> Search[list[tuple[Mask, dict[int, list[Pod]]]]]:
-        groups: dict[Hashable, tuple[Mask, dict[int, list[Pod]]]] = {}
+        groups: dict[object, tuple[Mask, dict[int, list[Pod]]]] = {}
         masks: dict[Hashable, Mask] = {}
         for at, name in enumerate(self.names):
             for pod in self._movable_on(self._trials.cluster.nodes.get(name)):
@@ -124,7 +124,7 @@ class Amounts:
                         return []
                     with self._trials.after(self._waiting):
                         takes = masks[shape] = self._trials.would_take(pod, nodes)
-                key: Hashable = pod.requests, takes.tobytes(), *self._movable.allowances(pod)
+                key = pod.requests, takes.tobytes(), tuple(self._movable.allowances(pod))
                 if key in groups or not full:
                     groups.setdefault(key, (takes, {}))[1].setdefault(at, []).append(pod)
             yield None

@@ -59,7 +59,7 @@ class Finder:
         def at_rest(pod: Pod) -> str:
             key = controller_key(pod)
             rests = key not in own and self._clock.now() < self.resting.get(key, 0)
-            return "its workload had a pod moved lately" if rests else ""
+            return "a sibling was moved lately" if rests else ""
 
         def by_rule(pod: Pod) -> str:
             if rule is None or rule.hook.callback(lambda: bool(rule.move.may_move(pod))) is True:
@@ -110,13 +110,13 @@ class Finder:
 
     def _veto(self, pod: Pod) -> str:
         if not self._profiles.serves(pod):
-            return "another scheduler places it"
+            return "placed by another scheduler"
         if self._leaving.is_refused(pod):
-            return "its eviction was refused"
+            return "an eviction was refused lately"
         if (group := self._groups.by_member.get(pod.uid)) is None:
             return ""
         with suppress(PluginError):
             status = self._gangs.status_of(group, pod)
             if isinstance(status, GangStatus) and not (status.gang.topology or status.gang.levels):
-                return "" if len(status.placed) > 1 else "it is all that runs of its gang"
-        return "its gang must stay close together"
+                return "" if len(status.placed) > 1 else "all that runs of a gang"
+        return "in a gang that must stay close together"

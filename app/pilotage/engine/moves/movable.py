@@ -16,7 +16,7 @@ _KEEP_MARKS = {
     "karpenter.sh/do-not-evict": "false",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
 }
-NODES_OWN = "it belongs to its node"
+NODES_OWN = "belongs to its node"
 _BUDGET, _JOB = "disruption budget", "the retry limit of Job"
 
 # Says why a pod stays, or nothing.
@@ -55,7 +55,7 @@ class Movable:
     def why_not(self, pod: Pod) -> str:
         known = self._cluster.pods.get(pod.key)
         if not (known and known.uid == pod.uid and known.node_name):
-            return "it is still being placed"
+            return "still being placed"
         if (why := self._reasons.get(pod.uid)) is None:
             why = self._reasons[pod.uid] = (
                 _never(pod)
@@ -98,15 +98,15 @@ class Movable:
         marks = {each.get(MOVABLE) for each in (pod.labels, pod.annotations)} - {None}
         if marks:  # A mark that is mistyped or contradicted keeps the pod.
             wanted = {str(each).strip().lower() for each in marks} == {"true"}
-            return "" if wanted else f'its {MOVABLE} is not "true"'
+            return "" if wanted else f'{MOVABLE} is not "true"'
         for key, harmless in _KEEP_MARKS.items():
             if pod.annotations.get(key, harmless).lower() != harmless:
-                return f"it is marked with {key}"
+                return f"marked with {key}"
         if self._in_gang(pod):
-            return "it is in a gang"
+            return "in a gang"
         if pod.owner and pod.owner[:2] not in CONTROLLERS:
-            return f"it belongs to a {pod.owner.kind}"
-        return "it has local storage" if pod.local_storage else ""
+            return f"owned by a {pod.owner.kind}"
+        return "local storage" if pod.local_storage else ""
 
     def _not_made_again(self, pod: Pod) -> str:
         key = controller_key(pod)
@@ -119,21 +119,21 @@ class Movable:
         siblings = self._cluster.pods.having(controller_key, key)
         active = [each for each in siblings if not (each.terminating or each.finished)]
         if any(each.pending for each in active):
-            return "its controller has a pod that is pending"
+            return "a sibling is pending"
         kind = CONTROLLERS.get(pod.owner[:2])
         name = f"{pod.namespace}/{pod.owner.name}"
         if (controller := self._cluster.objects(kind).get(name) if kind else None) is None:
             return ""
         if controller.terminating or len(active) > controller.replicas:
-            return "its controller is scaling down"
+            return "the controller is scaling down"
         if controller.ordered and not all(each.ready for each in active):
-            return "its StatefulSet has a pod that is not ready"
+            return "a sibling in the StatefulSet is not ready"
         return ""
 
     def _not_allowed(self, pod: Pod) -> str:
         allowances = self.allowances(pod)
         if sum(name.startswith(_BUDGET) for name in allowances) > 1:
-            return "it is under more than one disruption budget"
+            return "under more than one disruption budget"
         return next((f"{n} allows no eviction" for n, left in allowances.items() if left < 1), "")
 
 
@@ -142,11 +142,11 @@ def _never(pod: Pod) -> str:
     if belongs_to_node(pod):
         return NODES_OWN
     if pod.terminating:
-        return "it is terminating"
+        return "terminating"
     if pod.owner is None:
-        return "no controller would make it again"
+        return "no controller to make a replacement"
     if ALL_BUT_SYSTEM_CRITICAL.yields_to(pod):
-        return "it is system-critical"
+        return "system-critical"
     if pod.spec.resource_claims or any(each.ephemeral for each in pod.claims):
-        return "its replacement's claims cannot be known"
+        return "resource claims or ephemeral volumes"
     return ""

@@ -93,6 +93,9 @@ class Moves:
         plan.on_end = partial(self._ended, run)
         log.info("plan of moves", unit=run.key, moves=len(places))
 
+    def note_search(self) -> None:
+        self._history.actions["move_search"] += 1
+
     def review(self) -> None:
         if not (self.current or self._places.open):
             return
@@ -155,7 +158,6 @@ class Moves:
         plan, self.current = run.plan, None
         plan.purpose, plan.on_end = Purpose.PREEMPTION, None
         plan.expires = self._clock.now() + 2 * PATIENCE_SECONDS
-        self._history.actions["moves_completed"] += 1
         self._units.touch(run.member.unit)
         self._clock.eased()
 
@@ -165,7 +167,6 @@ class Moves:
         for place in run.to_come:
             self._places.release(place, why)
         unit.move_after = self._clock.now() + (FAILED_SECONDS if run.begun else RETRY_SECONDS)
-        self._history.actions["moves_abandoned"] += 1
         log.info("plan of moves ended", unit=run.key, moved=len(run.begun), why=why)
 
     async def _evict(self, run: Run, place: Place) -> None:

@@ -91,6 +91,8 @@ class _Model:
             return None
         solver, count = highspy.Highs(), len(self._upper)  # type: ignore[no-untyped-call]
         solver.setOptionValue("output_flag", False)
+        # It refuses to run if an earlier solver on this thread had another number of threads.
+        solver.resetGlobalScheduler(True)
         solver.setOptionValue("threads", 1)
         solver.setOptionValue("mip_rel_gap", 0.0)
         solver.setOptionValue("mip_max_nodes", MAX_BRANCHES)

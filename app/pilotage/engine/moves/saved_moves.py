@@ -1,6 +1,7 @@
 """Writing the move that is under way on the waiting pod, so that a restart strands nobody."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 import structlog
@@ -23,11 +24,15 @@ log = structlog.get_logger()
 
 
 class SavedMove(BaseModel):
-    """The annotation. `pod` is the UID of the pod that was evicted, and `node` its new place."""
+    """The annotation. `pod` is the UID of the pod that was evicted, and `node` its new place.
+
+    The move is over once the controller has as many `replicas` on nodes as it had before.
+    """
 
     version: Literal[1]
     pod: str
     controller: str
+    replicas: int
     node: str
     expires: int
 
@@ -42,9 +47,14 @@ class SavedMoves:
     async def save(self, waiting: Pod, place: Place, expires: float) -> None:
         if not self._api.live:
             return
-        pod, controller = place.pod.uid, controller_key(place.pod)
+        controller = controller_key(place.pod)
         saved = SavedMove(
-            version=1, pod=pod, controller=controller, node=place.node, expires=int(expires)
+            version=1,
+            pod=place.pod.uid,
+            controller=controller,
+            replicas=len(self._bound(controller)),
+            node=place.node,
+            expires=int(expires),
         )
         patch = {"metadata": {"annotations": {SAVED_MOVE: saved.model_dump_json()}}}
         try:
@@ -53,7 +63,7 @@ class SavedMoves:
             log.warning("the move could not be saved", pod=waiting.key, error=str(error))
 
     def restore(self, waiting: Pod) -> None:
-        """Hold free room again for a pod that is terminating or pending. Nobody is evicted."""
+        """Hold free room again for a replacement that has no node yet. Nobody is evicted."""
         if self._places.open or (text := waiting.annotations.get(SAVED_MOVE)) is None:
             return
         with suppress(ValidationError, PluginError):
@@ -61,22 +71,28 @@ class SavedMoves:
             if saved.expires > self._clock.now() and saved.controller:
                 self._hold(saved)
 
+    def _bound(self, controller: str) -> list[Pod]:
+        siblings = self._cluster.pods.having(controller_key, controller)
+        return [e for e in siblings if e.node_name and not (e.terminating or e.finished)]
+
     def _hold(self, saved: SavedMove) -> None:
-        old, node = self._cluster.placed.get(saved.pod), self._cluster.nodes.get(saved.node)
-        siblings = self._cluster.pods.having(controller_key, saved.controller)
-        pending = sorted((each for each in siblings if each.pending), key=lambda e: e.created)
-        if not node or (old and not old.terminating):
+        node, bound = self._cluster.nodes.get(saved.node), self._bound(saved.controller)
+        if not node or len(bound) >= saved.replicas or any(e.uid == saved.pod for e in bound):
             return
-        # Only a StatefulSet waits for the old pod to go before it makes the new one.
-        awaited = old if old and old.owner and old.owner.kind == "StatefulSet" else None
-        if (model := old if old and pending else pending[-1] if pending else awaited) is None:
+        # Any pod of the controller shows what its replacement will ask for.
+        siblings = list(self._cluster.pods.having(controller_key, saved.controller))
+        model = max(
+            siblings, key=lambda e: (e.uid == saved.pod, e.pending, e.created), default=None
+        )
+        if model is None or (model in bound and model.claims):
             return
         with self._cluster.trial():
-            move = self._trials.move(model, self._cluster.only(node))
+            evicted = replace(
+                model, uid=saved.pod, node_name="" if model in bound else model.node_name
+            )
+            move = self._trials.move(evicted, self._cluster.only(node))
         if move:
             place = self._places.hold(move)
             self._places.begin(place, min(saved.expires, self._clock.now() + RESTORED_SECONDS))
-            place.known -= {each.uid for each in pending}
-            if model.pending:
-                place.pod = model.on(node.name)
+            place.known -= {each.uid for each in siblings if each.pending}
             self._places.review()

@@ -38,19 +38,25 @@ class UnitSearch:
                 return Proven([], layout.placed)
         yield None
         found = yield from survey(trials, self._movable, request)
+        searched = False
         for level in scopes(trials, request, found):
             best: Proven | None = None
+            searched |= bool(level)
             for scope in level:
                 limit = len(best.moves) - 1 if best else self._limit
                 best = (limit and (yield from self._within(scope, found, limit))) or best
             if best:
                 return best
             yield None
+        if not searched:
+            return found.obstacle or layout.obstacle
         homeless = list(self._by_node.homeless)
-        reasons = found.obstacle, f"no other node takes {some_of(homeless)}" if homeless else ""
-        return "; ".join(filter(None, reasons)) or (
-            f"{layout.obstacle}; no plan was found within the budgets and {self._limit} move(s)"
+        reasons = (
+            f"no plan was found within {self._limit} move(s) and the disruption budgets",
+            f"no other node takes {some_of(homeless)}" if homeless else "",
+            found.obstacle,
         )
+        return "; ".join(filter(None, reasons if homeless else (layout.obstacle, *reasons)))
 
     def _within(self, scope: list[str], found: Survey, limit: int) -> Search[Proven | None]:
         inside, request, best = set(scope), self._request, None

@@ -172,7 +172,7 @@ class Listing:
             min(each.priority for each in pods),
             min(each.created or self._clock.now() for each in pods),
             any(map(is_gated, pods)),
-            why or (waiting_for(plan) if plan and plan.leaving else STARTING),
+            why or (plan and waiting_for(plan)) or STARTING,
             queue=queue_of(self._profiles.of(pods[0]), pods[0]),
         )
 
@@ -208,5 +208,8 @@ def start_in_words(unit: WaitingUnit) -> str:
 
 
 def waiting_for(plan: Plan) -> str:
-    how = "are moved" if plan.purpose is Purpose.MOVES else "leave"
-    return f"room is held for it while pods {how}: {some_of([each.key for each in plan.leaving])}"
+    """Who has yet to make way for its pods, if anybody."""
+    names = some_of([each.key for each in plan.leaving]) if plan.leaving else ""
+    if plan.purpose is Purpose.MOVES:
+        return f"room is held for it while pods are moved{f': {names}' if names else ''}"
+    return f"room is held for it while pods leave: {names}" if names else ""

@@ -122,6 +122,7 @@ class Moving:
     def _conclude(self, entry: Entry, rule: Rule, found: Proven | str) -> bool:
         now, unit = self._clock.now(), entry.unit
         unit.tried_moves = True
+        self._moves.note_search()
         if isinstance(found, Proven) and found.moves and self._is_wanted(entry, found):
             member, request = unit.members[found.placed[0].uid], self._finder.request(entry.pod)
             if not (isinstance(request, str) or self._finder.fits_without_moves(request)):
