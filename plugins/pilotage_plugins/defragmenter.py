@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from pilotage.framework import Arguments, Move, Permission, Plugin, Pod, Unit
-from pilotage.model.workloads import CONTROLLERS, JOB
+from pilotage.model.workloads import JOB, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET
 
 
 class Defragmenter(Plugin):
@@ -21,7 +21,7 @@ class Defragmenter(Plugin):
         )
 
     args: Args
-    kinds = (*CONTROLLERS.values(), JOB)
+    kinds = (REPLICA_SET, STATEFUL_SET, REPLICATION_CONTROLLER, JOB)
     permissions = (
         Permission("", "pods/eviction", ("create",)),
         Permission("", "events", ("create",)),

@@ -1,4 +1,4 @@
-"""The Defragmenter with the real kube-scheduler, ReplicaSet controller and disruption controller."""
+"""The Defragmenter with the real kube-scheduler, and the ReplicaSet and disruption controllers."""
 
 import json
 from contextlib import ExitStack
@@ -26,9 +26,10 @@ def world(tmp_path, serve):
             managed_plane(tmp_path, ("replicaset", "disruption"), linger=1)
         )
 
+        roles = account(plane, policy("decide", ["Defragmenter"]))
+
         def start(mode):
             config = policy(mode, ["Defragmenter"], AT_ONCE)
-            roles = account(plane, config)
             server = serve("--kubeconfig", roles, config=config)
             server.scheduler = start_scheduler(plane, server.scheduler_config(), kubeconfig=roles)
             stack.callback(server.scheduler.stop)

@@ -1,4 +1,4 @@
-"""Random GPU clusters whose packing has decayed, and the fewest moves by a plain integer program."""
+"""Random GPU clusters whose packing has decayed, and the fewest moves by an integer program."""
 
 import random
 from collections import Counter
@@ -44,7 +44,8 @@ class Case(NamedTuple):
         pods = {f"default/{each.name}": each for each in self.pods}
         for move in answer["moves"]:
             moved = pods[move["pod"]]
-            assert moved.movable and move["from"] == f"n{moved.node}" != move["to"]
+            assert moved.movable
+            assert move["from"] == f"n{moved.node}" != move["to"]
             pods[move["pod"]] = moved._replace(node=int(move["to"][1:]), movable=False)
             here = [each for each in pods.values() if f"n{each.node}" == move["to"]]
             assert sum(each.gpus for each in here) <= GPUS

@@ -98,7 +98,7 @@ async def replay(trace: Trace, simulation: Simulation, speedup: float, expect: E
             due.append(heapq.heappop(events))
         for _, what, _, key in due:
             if what == _DEPARTURE:
-                simulation.remove(simulation.cluster.pods.get(key, jobs[key].pod))
+                simulation.remove(simulation.cluster.pods.get(key) or jobs[key].pod)
             elif what == _ARRIVAL:
                 simulation.submit(jobs[key].pod)
         await simulation.work()

@@ -4,6 +4,7 @@ It sees what sums do not, such as ports, affinities and shared devices, but make
 """
 
 from collections.abc import Hashable
+from itertools import islice
 
 from pilotage.cluster import NodeInfo
 from pilotage.engine.moves.movable import Movable
@@ -26,6 +27,8 @@ class NodeByNode:
         self.homeless: dict[str, None] = {}
         self._trials, self._movable, self._request = trials, movable, request
         self._cluster, self._evaluator = trials.cluster, trials.evaluator
+        # For each kind of running pod, up to two nodes that take it beside the draft so far.
+        self._homes: dict[Hashable, set[str]] = {}
 
     def search(self, scope: list[str], cheapest: list[str], limit: int) -> Search[Proven | None]:
         """Its answer is a draft: the moves have yet to be put in order."""
@@ -33,7 +36,7 @@ class NodeByNode:
         for member in sorted(starting(self._request), key=self._trials.domains.size, reverse=True):
             with self._trials.after(self._request.members, *draft):
                 placed = self._without_moves(member, scope)
-            options = [Proven([], [placed])] if placed else []
+            options, self._homes = [Proven([], [placed])] if placed else [], {}
             left = (name for name in cheapest if (shape_of(member), name) not in failed)
             for _, name in zip(range(0 if placed else MAX_TRIED), left, strict=False):
                 yield None
@@ -63,7 +66,8 @@ class NodeByNode:
     def _clear(self, member: Pod, name: str, draft: Proven, limit: int) -> Proven | None:
         if (node := self._cluster.nodes.get(name)) is None:
             return None
-        pods = sorted(self._movable.on(node), key=self._trials.domains.size)
+        movable = self._movable.on(node)
+        pods = sorted(filter(self._has_a_home, movable), key=self._trials.domains.size)
         nodes, moved = self._cluster.all_nodes(), [each.pod for each in draft.moves]
         # The fewest must go if the small ones stay, but a large one may have nowhere to go.
         for order in (pods, pods[::-1])[: min(len(pods), 2)]:
@@ -82,6 +86,18 @@ class NodeByNode:
                 else:
                     return Proven(moves, [placed])
         return None
+
+    def _has_a_home(self, pod: Pod) -> bool:
+        """In a full cluster few pods do, which rules most nodes out at little cost."""
+        spec = pod.spec
+        local = pod.node_name if spec.spread or spec.pod_affinity.apart or pod.claims else ""
+        if (homes := self._homes.get(key := (id(spec), pod.namespace, pod.labels, local))) is None:
+            with self._trials.after([pod]):
+                nodes = self._trials.taking(pod.unbound(), self._cluster.all_nodes())
+                homes = self._homes[key] = {each.name for each in islice(nodes, 2)}
+        if not (found := bool(homes - {pod.node_name})):
+            self.homeless[pod.key] = None
+        return found
 
     def _in_the_way(self, member: Pod, node: NodeInfo, pods: list[Pod]) -> list[Pod]:
         """Lift them all, and put back each that the member can do with."""

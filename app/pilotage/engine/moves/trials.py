@@ -41,7 +41,7 @@ class Proven(NamedTuple):
 
 
 class Trials:
-    """But for `after`, call its methods in a trial."""
+    """But for `after`, call its methods in a trial. `count` is a measure of the work so far."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Trials:
         placer: Callable[[GangRequest], GangPlacer],
     ) -> None:
         self.cluster, self.evaluator, self.placer = cluster, evaluator, placer
-        self._profiles, self._room = profiles, room
+        self.count, self._profiles, self._room = 0, profiles, room
 
     @property
     def domains(self) -> Domains:
@@ -63,6 +63,7 @@ class Trials:
         self, lifted: Iterable[Pod], moves: Iterable[Relocation] = (), placed: Iterable[Pod] = ()
     ) -> Iterator[None]:
         """A trial in which those pods are gone, moved and placed."""
+        self.count += 1
         with self.cluster.trial():
             for each in lifted:
                 self.cluster.lift(each.uid)
@@ -103,13 +104,17 @@ class Trials:
             takes &= plugin == RESOURCE_FIT or ~each.mask
         return takes
 
+    def taking(self, pod: Pod, nodes: Nodes) -> Nodes:
+        """The other nodes that take the replacement of a pod that has been lifted."""
+        # The replacement counts against its queue, though the placeholder will not.
+        fits = self.evaluator.filter(replace(placeholder(pod), reserved=False), nodes).fits
+        return nodes.where(fits & ~nodes.pick(self.cluster.named([pod.node_name])))
+
     def move(self, pod: Pod, nodes: Nodes) -> Relocation | None:
         """Move it to the fullest of these nodes that takes it, if one does."""
         rewind, new = self.cluster.checkpoint(), placeholder(pod)
         self.cluster.lift(pod.uid)
-        # The replacement counts against its queue, though the placeholder will not.
-        fits = self.evaluator.filter(replace(new, reserved=False), nodes).fits
-        if not (feasible := nodes.where(fits & ~nodes.pick(self.cluster.named([pod.node_name])))):
+        if not (feasible := self.taking(pod, nodes)):
             rewind()
             return None
         node = feasible[int(self.spare(pod, feasible).argmin())]

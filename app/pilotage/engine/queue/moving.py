@@ -23,8 +23,10 @@ from pilotage.engine.tasks import Tasks
 from pilotage.engine.units import Member, Unit
 from pilotage.framework import Move
 
-# A search that found nothing is repeated after the first if room was freed, and else the second.
-RETRY_SECONDS = 10.0
+# A search that found nothing is repeated after this long for each trial that it took, so that a
+# simulated clock gives the same. Unless room was freed, it waits at least for the last.
+SECONDS_A_TRIAL = 1.0
+LONGEST_SECONDS = 120.0
 UNCHANGED_SECONDS = 60.0
 # In a server, a search pauses for as long after this much work.
 SLICE_SECONDS = 0.001
@@ -33,6 +35,7 @@ SLICE_SECONDS = 0.001
 class _Failure(NamedTuple):
     time: float
     eased: int
+    pause: float
 
 
 class Moving:
@@ -55,7 +58,7 @@ class Moving:
         self._clock, self._lead, self._lanes, self._admission = clock, lead, lanes, admission
         self._finder, self._moves, self._tasks, self._live = finder, moves, tasks, live
         self._searching: Unit | None = None
-        self._rests_until = 0.0
+        self._rests_until, self._trials_before = 0.0, 0
         # By the lane's key, and the unit's too unless all its pods are alike.
         self._failures: dict[object, _Failure] = {}
 
@@ -71,21 +74,22 @@ class Moving:
         if (last := self._failures.get(_likeness(entry))) is None:
             return due
         unchanged = last.eased == self._clock.eased_epoch
-        return max(due, last.time + (UNCHANGED_SECONDS if unchanged else RETRY_SECONDS))
+        return max(due, last.time + max(last.pause, UNCHANGED_SECONDS * unchanged))
 
     def start(self, entry: Entry, rule: Rule) -> bool:
         """Says whether the unit has a plan, or may get one from a search that has begun."""
         request, trials = self._finder.request(entry.pod), self._finder.trials
-        hopeful = not isinstance(request, str)
-        if not isinstance(request, str):
-            with trials.after(request.members):
-                hopeful = not shortage(trials, request)
+        self._trials_before = trials.count
+        if isinstance(request, str):
+            return self._conclude(entry, rule, request)
+        with trials.after(request.members):
+            why = shortage(trials, request)
         search = self._finder.for_unit(entry.pod, rule)
-        if hopeful and self._live:
-            self._searching = entry.unit
-            self._tasks.start(self._in_background(entry, rule, search))
-            return True
-        return self._conclude(entry, rule, finish(search) if hopeful else "")
+        if why or not self._live:
+            return self._conclude(entry, rule, why or finish(search))
+        self._searching = entry.unit
+        self._tasks.start(self._in_background(entry, rule, search))
+        return True
 
     def comes_first(self, entry: Entry) -> bool:
         """Whether to hold back an eviction for the unit, because moves may do.
@@ -128,8 +132,12 @@ class Moving:
             if not (isinstance(request, str) or self._finder.fits_without_moves(request)):
                 self._moves.start(member, request, rule, found, partial(self._vet, entry))
                 return True
-        recent = (each for each in self._failures.items() if now < each[1].time + UNCHANGED_SECONDS)
-        self._failures = dict(recent) | {_likeness(entry): _Failure(now, self._clock.eased_epoch)}
+        pause = SECONDS_A_TRIAL * (self._finder.trials.count - self._trials_before)
+        failure = _Failure(now, self._clock.eased_epoch, min(max(pause, 1), LONGEST_SECONDS))
+        self._failures.pop(_likeness(entry), None)
+        self._failures[_likeness(entry)] = failure
+        while now > self._failures[oldest := next(iter(self._failures))].time + LONGEST_SECONDS:
+            del self._failures[oldest]
         return False
 
     def _is_wanted(self, entry: Entry, found: Proven) -> bool:
