@@ -98,14 +98,20 @@ class Source:
         return Engine(policy, cluster, api, seed, now, wakes=api.live and not read_only)
 
     async def loaded(
-        self, policy: Policy, seed: int | None = None, *, admitting: bool = False
+        self,
+        policy: Policy,
+        seed: int | None = None,
+        *,
+        admitting: bool = False,
+        also: Iterable[Kind[Any]] = (),
     ) -> Engine:
         """An engine on the cluster as it is now, with its plugins' data and its reservations.
 
         With `admitting`, the cluster also has the kinds that give a manifest its defaults.
         """
         engine = self.engine(policy, seed)
-        await self.fill(engine.cluster, (*engine.kinds, *(ADMISSION_KINDS if admitting else ())))
+        kinds = *engine.kinds, *also, *(ADMISSION_KINDS if admitting else ())
+        await self.fill(engine.cluster, dict.fromkeys(kinds))
         await engine.loop.refresh()
         engine.loop.walk_queue()
         return engine

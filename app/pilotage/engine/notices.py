@@ -192,7 +192,7 @@ class Notices:
         member = next(iter(unit.members.values()))
         plan, text = unit.plan or member.plan, ""
         if plan and plan.leaving and plan.purpose is not Purpose.RESERVATION:
-            return plan.purpose, waiting_for(plan.leaving)
+            return plan.purpose, waiting_for(plan)
         if unit.queued:
             text = "" if plan else self._listing.reason(member.pod)
         elif unit.gang and not plan and not member.pod.spec.gates:

@@ -16,6 +16,7 @@ from pilotage.model import Pod
 __all__ = [
     "GangProgress",
     "HeldPlace",
+    "PlannedMove",
     "QueuePlace",
     "QueueTotals",
     "Status",
@@ -43,6 +44,19 @@ class GangProgress(NamedTuple):
     needed: int = 0
     waiting: int = 0
     arrived: int | None = None
+
+
+class PlannedMove(NamedTuple):
+    """`state` is planned, moving (from the eviction until the replacement is bound) or done.
+
+    `unit` is the key of the pod or gang that it makes room for, and empty once that plan has ended.
+    """
+
+    pod: str
+    source: str
+    destination: str
+    state: str
+    unit: str
 
 
 class Status:
@@ -101,6 +115,18 @@ class Status:
         """By node, the key of a unit that has reserved room there."""
         reservations = self._parts.reservations.all
         return {name: each.entry.view.key for each in reservations for name in each.nodes}
+
+    def moves(self) -> list[PlannedMove]:
+        """Those of the plan that is being carried out, in order, and any that outlast theirs."""
+        run = self._parts.moves.current
+        units = dict.fromkeys(self._parts.places.open, "")
+        if run:
+            units = {each: "" for each in units if each not in run.places}
+            units |= dict.fromkeys(run.places, run.key)
+        return [
+            PlannedMove(each.pod.key, each.pod.node_name, each.node, each.state, unit)
+            for each, unit in units.items()
+        ]
 
     def queue(self) -> Iterator[WaitingUnit]:
         """The queued units in order. Do not await while reading it."""

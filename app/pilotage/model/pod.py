@@ -21,7 +21,7 @@ from pilotage.model.pod_spec import (
     parse_pod_spec,
 )
 from pilotage.model.resource_claims import EXTENDED, Claimed
-from pilotage.model.volumes import DISK_PATHS, ClaimUse, Disk, parse_volumes
+from pilotage.model.volumes import DISK_PATHS, ClaimUse, Disk, has_local_storage, parse_volumes
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,8 @@ class Pod(Object):
     reserved: bool = False
     # The text of `pilotage/decision`, which anyone may have written. It is only for showing.
     decision: str = ""
+    # It has a hostPath volume, or an emptyDir that is not in memory.
+    local_storage: bool = False
     # By an entry of `resourceClaims`, the name of the claim that was made for it, or "" for none.
     generated_claims: FrozenMap[str] = EMPTY
 
@@ -143,6 +145,7 @@ def _build(meta: Meta, fields: Fields) -> Pod:
         _deletion_time(fields) if meta[-1] else None,
         _stalled(status),
         decision=_decision(fields),
+        local_storage=has_local_storage(spec),
         generated_claims=_generated_claims(status),
     )
 
@@ -198,6 +201,7 @@ SPEC_PATHS = (
     *(f"{part}.{key}" for part in ("containers", "initContainers") for key in CONTAINER_KEYS),
     *(f"volumes.{path}" for path in ("name", "persistentVolumeClaim", "ephemeral", *DISK_PATHS)),
     *("nodeName", "runtimeClassName", "volumes.image.reference"),
+    *("volumes.emptyDir.medium", "volumes.hostPath.type"),
 )
 _STATUS_PATHS = (
     *POD_STATUS_KEYS,

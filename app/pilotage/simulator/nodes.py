@@ -32,20 +32,20 @@ _NAMES_A_NODE = re.compile(r"(node|host)[-_]?(name|id)?$", re.I)
 _DEVICE_ID = re.compile(r'"id"\s*:\s*"([^"]+)"|(?:^|:)([\w-]+),(?=\d+,\d+,\d+,)')
 
 
-def select_nodes(cluster: Cluster, wishes: Iterable[str]) -> list[str]:
+def select_nodes(cluster: Cluster, wishes: Iterable[str], flag: str = "--drain") -> list[str]:
     """A wish is a node's name, or `LABEL=VALUE`."""
     names: set[str] = set()
     for wish in wishes:
         key, by_label, value = (part.strip() for part in wish.partition("="))
         if not by_label:
-            names.add(_known(cluster, key, "--drain"))
+            names.add(_known(cluster, key, flag))
             continue
         values = {name: node.labels.get(key) for name, node in cluster.nodes.items()}
         if value not in values.values():
             labels = {f"{k}={v}" for node in cluster.nodes.values() for k, v in node.labels.items()}
             same_key = set(filter(None, values.values()))
             hint = did_you_mean(value, same_key) if same_key else did_you_mean(wish, labels)
-            raise BadInput(f"no node to drain has the label {quoted(wish)}.{hint}")
+            raise BadInput(f"{flag}: no node has the label {quoted(wish)}.{hint}")
         names.update(name for name, each in values.items() if each == value)
     return sorted(names)
 

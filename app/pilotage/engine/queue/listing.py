@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pilotage.engine.clock import Clock, timestamp
 from pilotage.engine.errors import PluginError
 from pilotage.engine.placement.room import RoomEstimates
+from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.entries import Entry, Order, queue_of
 from pilotage.engine.queue.gates import is_gated
@@ -110,7 +111,7 @@ class Listing:
     def place_of(self, pod: Pod, most_ahead: int = 5) -> QueuePlace | None:
         """For a pod that is only asked about, it is the place that the pod would get."""
         member, lanes = self._units.members.get(pod.uid), self._lanes
-        if member and (member.on_its_way or member.unit in lanes.blocked):
+        if member and (member.on_its_way or member.awaits_moves or member.unit in lanes.blocked):
             return QueuePlace(self._without_entry(member.unit), 0, len(lanes.entries), [])
         entry = lanes.entry_for(pod)
         if self._places[0] != self._clock.epoch or (
@@ -151,7 +152,9 @@ class Listing:
 
     def reason(self, pod: Pod) -> str:
         member = self._units.members.get(pod.uid)
-        if member and (member.on_its_way or member.unit in self._lanes.blocked):
+        if member and (
+            member.on_its_way or member.awaits_moves or member.unit in self._lanes.blocked
+        ):
             return self._without_entry(member.unit).reason
         return self._reason(self._lanes.entry_for(pod))
 
@@ -192,7 +195,7 @@ class Listing:
 
     def _without_entry(self, unit: Unit) -> WaitingUnit:
         pods, why = [each.pod for each in unit.members.values()], self._lanes.blocked.get(unit)
-        leaving = next((each.plan.leaving for each in unit.members.values() if each.plan), [])
+        plan = next((each.plan for each in unit.members.values() if each.plan), None)
         return WaitingUnit(
             unit.gang or pods[0].key,
             "blocked" if why else "starting",
@@ -200,7 +203,7 @@ class Listing:
             min(each.priority for each in pods),
             min(each.created or self._clock.now() for each in pods),
             any(map(is_gated, pods)),
-            why or (waiting_for(leaving) if leaving else STARTING),
+            why or (plan and waiting_for(plan)) or STARTING,
             queue=queue_of(self._profiles.of(pods[0]), pods[0]),
         )
 
@@ -235,5 +238,9 @@ def start_in_words(unit: WaitingUnit) -> str:
     return f"room is reserved for it on {some_of(unit.reserved)}, and it will start {when}"
 
 
-def waiting_for(leaving: list[Pod]) -> str:
-    return f"room is held for it while pods leave: {some_of([each.key for each in leaving])}"
+def waiting_for(plan: Plan) -> str:
+    """Who has yet to make way for its pods, if anybody."""
+    names = some_of([each.key for each in plan.leaving]) if plan.leaving else ""
+    if plan.purpose is Purpose.MOVES:
+        return f"room is held for it while pods are moved{f': {names}' if names else ''}"
+    return f"room is held for it while pods leave: {names}" if names else ""

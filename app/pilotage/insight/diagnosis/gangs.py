@@ -32,6 +32,7 @@ class GangReport:
     fixes: list[str]
     # What the running members hold, if they are too few.
     held: str
+    moves: list[Json]
 
     def as_json(self) -> Json:
         return {
@@ -44,6 +45,7 @@ class GangReport:
             "pod": self.pod,
             "why": self.why,
             "fixes": self.fixes,
+            "moves": self.moves,
         }
 
 
@@ -51,7 +53,8 @@ def survey_gangs(engine: Engine, queue: Queue) -> Steps[list[GangReport]]:
     """Those that do not run whole come first. A gang whose members have all ended is left out."""
     groups: dict[str, Group] = {}
     for group in queue.groups:
-        if group.state == "blocked" or group.gang not in groups:
+        known = groups.get(group.gang)
+        if not known or (group.state == "blocked" and not known.moves):
             groups[group.gang] = group
     waiting: list[GangReport] = []
     others: list[GangReport] = []
@@ -110,6 +113,7 @@ def _status(engine: Engine, key: str, members: list[Pod], group: Group | None) -
         why,
         fix_lines(group) if group and state == "waiting" else [],
         "" if state == "starting" else short,
+        group.moves if group and state == "waiting" else [],
     )
 
 

@@ -41,7 +41,7 @@ class Group:
     """`pod` is the one that was explained. `keys` names the first of all `count` pods.
 
     `cause` is what rules out the closest node, and `detail` has that node's figures. `obstacles`
-    counts the plugins that reject that node.
+    counts the plugins that reject that node. `moves` would let `pod`, or its gang, start.
     """
 
     pod: Pod
@@ -58,6 +58,7 @@ class Group:
     fixes: list[ProvenFix] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     scatter: Scatter | None = None
+    moves: list[Json] = field(default_factory=list)
 
     def as_json(self, most_pods: int = MAX_DETAILS) -> Json:
         return {
@@ -71,6 +72,7 @@ class Group:
             "priority": self.pod.priority if self.alike else None,
             "requests": self.pod.requests if self.alike else None,
             "fixes": [{"text": text, "nodeCount": len(nodes)} for text, nodes in self.fixes],
+            "moves": self.moves,
             "notes": self.notes,
         }
 
@@ -154,7 +156,7 @@ def _examine(engine: Engine, group: Group, quick: bool) -> Steps[None]:
     elif (held := engine.status.place_of(pod)) and held.state != "held":
         group.state, group.node = "placing", held.node
         group.cause = f"its place is {held.state}"
-    elif quick and _is_slow_to_plan(engine, pod):
+    elif quick and is_slow_to_plan(engine, pod):
         group.state = "blocked" if known.failure else "unexamined"
         group.cause = (
             clipped(known.failure, LONGEST_DETAIL)
@@ -170,7 +172,7 @@ def _examine(engine: Engine, group: Group, quick: bool) -> Steps[None]:
     yield
 
 
-def _is_slow_to_plan(engine: Engine, pod: Pod) -> bool:
+def is_slow_to_plan(engine: Engine, pod: Pod) -> bool:
     gang = engine.status.progress(pod)
     runs = gang.needed * (len(engine.cluster.nodes) + _NODES_A_CALL)
     return gang.waiting >= gang.needed and runs > _QUICK_PLAN
