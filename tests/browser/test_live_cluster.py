@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 from pilotage.testing import node, pod
 from tests.support.browser import card, row
 from tests.support.control_plane import ControlPlane
-from tests.support.serving import Server
+from tests.support.diagnosis import owned
+from tests.support.serving import Server, policy
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,22 @@ def test_the_selection_and_the_scroll_stay_while_findings_change(page, live):
     expect(page.locator(".finding").first).to_contain_text("5 pods fit nowhere: Insufficient cpu")
     assert selected(page) == text != ""
     assert finding.bounding_box()["y"] == pytest.approx(top, abs=2)
+
+
+def test_moves_that_are_under_way_show_their_states(page, live, serve):
+    """No controller makes a replacement, so the plan goes no further than its eviction."""
+    plane, _ = live
+    halves = (owned(pod(f"half-{n}", gpu=2, node=n), f"half-{n}") for n in ("g1", "g2"))
+    plane.create(node("g1", gpu=4), node("g2", gpu=4), *halves, pod("whole", gpu=4))
+    args = {"Defragmenter": {"afterSeconds": 0, "minRuntimeSeconds": 0}}
+    server = serve(
+        "--kubeconfig", plane.kubeconfig, config=policy("decide", ["Defragmenter"], args)
+    )
+    page.goto(server.url)
+    plan = page.locator(".plan", has_text="Under way 1 move will let default/whole start")
+    expect(plan.locator("li .badge")).to_have_text(["moving"])
+    expect(page.locator(".node .flag")).to_have_count(2)
+    expect(page.locator(".node", has_text="1 pod will move in")).to_have_count(1)
 
 
 def test_an_api_server_that_hangs_or_is_gone_is_told_within_seconds(page, live):

@@ -192,6 +192,16 @@ def test_the_map_shows_racks_and_reserved_nodes(page, demo):
     expect(card(page, "h100-a1")).to_contain_text("32 of 96")
 
 
+def test_proposed_moves_show_on_the_map_and_beside_the_pod_that_they_help(page, demo):
+    page.goto(demo.url)
+    expect(page.locator(".plan h2")).to_have_text("Proposed 2 moves would let ranking/tune-0 start")
+    expect(card(page, "h100-c1")).to_contain_text("2 pods could move out")
+    expect(card(page, "h100-c2")).to_contain_text("2 pods could move in")
+    page.get_by_role("link", name="Pending").click()
+    moves = row(page, "ranking/tune-0").locator(".moves li")
+    expect(moves).to_contain_text(["h100-c1 → h100-c2"] * 2)
+
+
 def test_the_demos_audited_rule_has_something_to_say_at_once(page, demo):
     page.goto(f"{demo.url}/#decisions")
     expect(page.locator(".audit")).to_contain_text("shop/web-3 would go to cpu-a1. NoMaintenance")

@@ -19,7 +19,15 @@ def test_the_demo_shows_every_finding(tmp_path):
     report = json.loads(run(tmp_path, "diagnose", "--demo", "-o", "json"))
     assert {each["check"] for each in report["findings"]} == {
         *("pending", "fragmentation", "overdue", "gated", "gangs", "PoolQuota", "stranded-gpus"),
-        *("allocatable", "requests-low", "requests-high", "one-node", "one-zone", "FairShare"),
+        *(
+            "allocatable",
+            "requests-low",
+            "requests-high",
+            "one-node",
+            "one-zone",
+            "FairShare",
+            "moves",
+        ),
     }
     assert report["summary"]["nodes"] == 18
     assert report["summary"]["usageSources"] == ["MadeUpUsage"]

@@ -30,6 +30,10 @@ def node_map(engine: Engine) -> Steps[bytes]:
     rest = {
         "labels": list(numbers),
         "levels": _levels(engine),
+        "moves": [
+            {"pod": pod, "from": source, "to": destination, "state": state, "unit": unit}
+            for pod, source, destination, state, unit in engine.status.moves()
+        ],
         "usageSources": sorted(reader.readings.usage_sources),
     }
     encoded = orjson.dumps(rest)

@@ -28,7 +28,7 @@ export function render(data, report) {
     levels.map((path) => path.at(-1)),
   );
   if (!data.nodes.length) return empty("This cluster has no nodes");
-  const plans = plansOf(data.moves ?? [], report);
+  const plans = plansOf(data.moves, report);
   const moving = traffic(plans);
   const nodes = data.nodes.map((node) => ({
     ...node,
