@@ -45,9 +45,9 @@ export function render(data, report) {
   const dense = matching.length > MOST_CARDS;
   const shown = matching.length < nodes.length && `${counted(matching.length, "node")} shown. `;
   return [
-    planCards(plans),
     legend(matching),
     rove(map(matching, levels, chosen, dense)),
+    planCards(plans),
     h(
       "p.footnote",
       shown,
