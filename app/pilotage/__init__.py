@@ -3,4 +3,4 @@
 The public API is `pilotage.framework`, `pilotage.model` and `pilotage.testing`.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

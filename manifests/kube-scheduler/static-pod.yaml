@@ -15,7 +15,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
   - name: pilotage
-    image: pilotage:0.1.0 # Where you pushed the image.
+    image: pilotage:0.2.0 # Where you pushed the image.
     args:
     - serve
     - --config=/etc/pilotage/policy.yaml

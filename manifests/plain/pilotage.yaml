@@ -233,7 +233,7 @@ spec:
       initContainers:
       # Pilotage writes kube-scheduler's configuration, so the two cannot drift apart.
       - name: configure
-        image: "pilotage:0.1.0"
+        image: "pilotage:0.2.0"
         imagePullPolicy: IfNotPresent
         command:
         - sh
@@ -255,7 +255,7 @@ spec:
       # As a sidecar it is ready before kube-scheduler starts, and stops after it.
       - name: pilotage
         restartPolicy: Always
-        image: "pilotage:0.1.0"
+        image: "pilotage:0.2.0"
         imagePullPolicy: IfNotPresent
         args:
         - serve

@@ -30,6 +30,15 @@ LABEL_KEY = r"^([a-z0-9.-]{1,253}/)?[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 _INFERRED = (Kai, Koordinator, Kubeflow, JobSet, LeaderWorkerSet, Ray, Kueue, YuniKorn, MarkedJob)
 
 
+def _opts_out(pod: Pod) -> bool:
+    return mark(pod, GANG).strip().lower() == "false"
+
+
+def _opted_out_in(pod: Pod) -> str | None:
+    stays = not (pod.terminating or pod.phase == "Failed")
+    return pod.namespace if stays and _opts_out(pod) else None
+
+
 class Coscheduling(Plugin):
     """Starts a gang of pods whole or not at all."""
 
@@ -87,6 +96,9 @@ class Coscheduling(Plugin):
             return Gang(1, self.args.permit_waiting_time_seconds)
         try:
             found = dialect.read(pod, members)
+            if dialect is not self._explicit:
+                outside = self.cluster.pods.having(_opted_out_in, pod.namespace)
+                found = found.without(sum(dialect.name(each) == name for each in outside))
             gang = Gang(
                 max(found.size, 1),
                 timeout_seconds=found.timeout_seconds or self.args.permit_waiting_time_seconds,
@@ -107,7 +119,7 @@ class Coscheduling(Plugin):
         """With the name of the pod's gang, which is empty if it has none."""
         if name := self._explicit.name(pod):
             return self._explicit, name
-        if self._inferred and mark(pod, GANG).strip().lower() != "false":
+        if self._inferred and not _opts_out(pod):
             for dialect in self._inferred:
                 if (name := dialect.name(pod)) is not None:
                     return dialect, name

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from pilotage.framework import Arguments, Move, Permission, Plugin, Pod, Unit
 from pilotage.model.workloads import JOB, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET
+from pilotage_plugins.shared.runtime import running_since
 
 
 class Defragmenter(Plugin):
@@ -39,4 +40,4 @@ class Defragmenter(Plugin):
 
     def _has_run_long_enough(self, pod: Pod) -> bool:
         least = self.args.min_runtime_seconds
-        return not least or self.now() >= (pod.started or pod.scheduled or pod.created) + least
+        return not least or self.now() >= running_since(pod) + least

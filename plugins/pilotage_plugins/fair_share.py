@@ -26,6 +26,7 @@ from pilotage.framework import (
 )
 from pilotage.model.workloads import BUDGET, JOB
 from pilotage_plugins.gpu.needs import GPU
+from pilotage_plugins.shared.runtime import running_since
 from pilotage_plugins.shares import findings
 from pilotage_plugins.shares.amounts import Amounts, Measure, amount_of, natural, shown
 from pilotage_plugins.shares.catalogue import ALL_NODES, Catalogue
@@ -229,10 +230,8 @@ class FairShare(Plugin):
         return sum(each.could_go(victim) for each in claims) > 0 and self._has_run(victim)
 
     def _has_run(self, pod: Pod) -> bool:
-        since = pod.running_since or pod.started or pod.scheduled or pod.created
-        return (
-            not self.args.min_runtime_seconds or since + self.args.min_runtime_seconds <= self.now()
-        )
+        least = self.args.min_runtime_seconds
+        return not least or self.now() >= running_since(pod) + least
 
     def _cost(self, claim: Reclaim, victims: Sequence[Pod]) -> float:
         return 2 * any(map(self._would_fail_its_job, victims)) + claim.dips(victims)

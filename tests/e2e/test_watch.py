@@ -45,7 +45,9 @@ def fitting(server, *names, **asked):
 
 
 def asked(proxy, path, watch):
-    return [seen for seen in proxy.seen if (seen.path, seen.watch) == (path, watch)]
+    """But for the look at one object, which tells whether etcd was restored."""
+    found = (seen for seen in proxy.seen if (seen.path, seen.watch) == (path, watch))
+    return [seen for seen in found if seen.params.get("limit") != "1"]
 
 
 def test_a_list_comes_in_pages_and_starts_over_when_a_page_has_expired(plane, proxy, watching):

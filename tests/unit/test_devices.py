@@ -32,7 +32,7 @@ from tests.support.devices import (
     template,
     using,
 )
-from tests.support.objects import manifest
+from tests.support.objects import gang, manifest
 
 CANNOT = ["cannot allocate all claims"]
 MEMORY = f'device.capacity["{NVIDIA}"].memory'
@@ -306,3 +306,38 @@ def test_the_solver_finds_a_way_whenever_trying_all_would(requests):
         found = [(each[n], devices) for each, (n, devices) in zip(requests, picks, strict=True)]
         assert valid(found)
         assert all(way in each for way, each in zip(found, options, strict=True))
+
+
+def test_a_planned_pod_keeps_the_first_alternative_that_fits():
+    """kube-scheduler would give the first member all four."""
+    world = cluster(device_class(), *gpu_node("a", 4), template("t", [ask(4), ask(2)]))
+    assert world.schedule(*gang("job", 2, **using("t"))) == [None, None]
+    world.add(resource_slice("a", gpus(6)))
+    assert world.schedule(*gang("job", 2, **using("t"))) == ["a", "a"]
+
+
+def test_fitting_only_by_the_luck_of_another_pods_devices_is_unknown():
+    devices = [device("gpu-0", memory="80Gi"), device("gpu-1", memory="16Gi")]
+    large = ask(1, f'{MEMORY}.compareTo(quantity("40Gi")) > 0')
+    objects = node("a"), resource_slice("a", devices), template("any", ask(1)), template("t", large)
+    world = cluster(device_class(), *objects)
+    assert world.schedule(pod("first", **using("any"))) == ["a"]
+    assert "gives other pods the right devices" in notes(world)
+
+
+def test_too_many_combinations_on_a_full_node_are_unknown():
+    hard = template("t", *[[ask(1)] * 8] * 4, ask(1, "false"))
+    world = cluster(device_class(), *gpu_node("a", 8), *holder("old", "a", range(8)), hard)
+    assert "too many ways" in notes(world)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "!device.allowMultipleAllocations",
+        "!has(device.attributes.other.x)",
+        'cel.bind(a, device.attributes, !has(a["other"].x))',
+    ],
+)
+def test_a_selector_that_kubernetes_accepts_refuses_no_node(expression):
+    assert fleet(template("t", ask(1, expression))).fits(JOB) == ["large", "small"]

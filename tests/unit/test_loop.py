@@ -109,6 +109,21 @@ class Fetching(Plugin):
         return Reject("it is forbidden") if node.name == "b" else None
 
 
+def test_a_queue_rule_admits_nobody_without_its_data():
+    class Admitting(Fetching):
+        filter = None
+
+        def admit(self, unit):
+            return None
+
+    world = cluster(node("a"), plugins=[Admitting])
+    world.refresh()
+    with pytest.raises(PluginError, match="it has no data yet"):
+        world.fits(pod("p"))
+    world.refresh()
+    assert world.fits(pod("p")) == ["a"]
+
+
 def test_a_plugin_fails_until_it_has_had_its_data_once():
     world = cluster(node("a"), node("b"), plugins=[Fetching])
     world.refresh()

@@ -115,3 +115,27 @@ async def test_a_role_without_the_right_is_tried_again_later():
     assert await told(rig, 10) == []
     rig.now += 300
     assert len(await told(rig, 3)) == 1
+
+
+async def test_a_pod_that_reaches_the_front_is_told_at_once():
+    rig = Rig(*FULL, *(pod(f"p-{i:02}", gpu=8, **GATED) for i in range(100)))
+    assert len(await told(rig, 30)) == 100
+    for i in range(99):
+        rig.delete(f"p-{i:02}")
+    ((name, _, message),) = await told(rig, 8)
+    assert (name, message.partition(" in ")[0]) == ("p-99", "it is number 1 of 1")
+
+
+async def test_an_event_that_is_throttled_is_sent_later():
+    rig = Rig(*FULL, pod("p", gpu=8, **GATED))
+    rig.api.event_error = ApiError(429, "slow down")
+    assert await told(rig, 10) == []
+    rig.api.event_error = None
+    assert len(await told(rig, 10)) == 1
+
+
+async def test_another_schedulers_gang_is_no_work():
+    rig = Rig(*FULL, *gang("job", 2, gpu=4, schedulerName="volcano"))
+    assert await told(rig, 10) == []
+    assert not rig.engine.loop.has_work_for_a_leader
+    assert rig.parts.units.gangs["default/job"].notice is None

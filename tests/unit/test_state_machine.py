@@ -15,6 +15,7 @@ from pilotage.engine.binding import BINDS_AT_ONCE
 from pilotage.engine.errors import AttemptError
 from pilotage.engine.history import History
 from pilotage.engine.ledger import State
+from pilotage.engine.notices import Notices
 from pilotage.engine.queue.showing import AUTOSCALE_AFTER_SECONDS
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.framework import ApiError, Plugin
@@ -46,10 +47,10 @@ STEPS = {
 def pods_known_to(parts):
     """Every string that can be reached from the engine's parts, and so every UID of a pod.
 
-    The history is left out, which names pods on purpose, and so is the fake API server.
+    The history and the Events to be sent name pods on purpose. They are left out, as is the API.
     """
     skipped = type, ModuleType, FunctionType, History, FlakyApi, Rig, Policy, Profile, Hook, PodSpec
-    skipped += asyncio.AbstractEventLoop, Context, Machine
+    skipped += asyncio.AbstractEventLoop, Context, Machine, Notices
     seen, found, left = set(), set(), [parts]
     while left:
         each = left.pop()

@@ -133,6 +133,11 @@ class Cluster(ClusterView):
                 pass
         return np.array([row_of.get(name, -1) for name in names], np.int64)
 
+    def known(self, names: Sequence[str]) -> Nodes:
+        """Those of these nodes that are in the cache."""
+        rows = self.rows_of(names)
+        return self.at(rows[rows >= 0])
+
     def at(self, rows: Ints) -> Nodes:
         return Nodes(self._columns, rows)
 

@@ -44,9 +44,7 @@ class Loop:
     @property
     def has_work_for_a_leader(self) -> bool:
         """Whether there is something to write although kube-scheduler does not call."""
-        return bool(
-            self._while_leading or (self._parts.notices.enabled and self._parts.units.gangs)
-        )
+        return bool(self._while_leading) or self._parts.notices.has_gangs_to_tell
 
     async def refresh(self, only: Container[str] | None = None, *, audited: bool = True) -> None:
         """Have each plugin, or `only` these, fetch its outside data once.

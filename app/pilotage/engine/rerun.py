@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pilotage.cluster import Nodes
 from pilotage.engine.as_recorded import AsRecorded
 from pilotage.engine.calls import Answer, Call, answer_of, names_of, refusing
 from pilotage.engine.errors import PluginError
@@ -18,7 +17,7 @@ from pilotage.engine.plan import Domain
 from pilotage.engine.preemption.proposals import Victims
 from pilotage.engine.queue.entries import view_of
 from pilotage.engine.runtime.results import Scores
-from pilotage.framework import Reject, Unit
+from pilotage.framework import SKIP, Reject, Unit
 from pilotage.model import Node, Pod
 
 # Sums in another order differ by this much.
@@ -81,7 +80,7 @@ class Rerun:
                 return [Answers(pod, call.answer, failure)]
 
     def _filter(self, call: Call, pod: Pod) -> Iterator[Answers]:
-        parts, was, nodes = self._parts, call.answer, self._known(call.answer.offered)
+        parts, was, nodes = self._parts, call.answer, self._parts.cluster.known(call.answer.offered)
         member = parts.units.members.get(pod.uid)
         gang, queued = parts.units.gang_of(pod.uid), member and member.unit.queued
         if self._shadow:
@@ -109,7 +108,7 @@ class Rerun:
         yield answers
 
     def _prioritize(self, call: Call, pod: Pod) -> Iterator[Answers]:
-        nodes = self._known(call.answer.fit)
+        nodes = self._parts.cluster.known(call.answer.fit)
         if self._shadow or not nodes:
             yield Answers(pod, call.answer, Answer(names_of(nodes), best=names_of(nodes)))
             return
@@ -117,7 +116,7 @@ class Rerun:
         yield Answers(pod, call.answer, Answer(call.answer.fit, best=_top(scores)), scores)
 
     def _bind(self, call: Call, pod: Pod) -> Iterator[Answers]:
-        if (nodes := self._known(call.answer.offered)) and not self._shadow:
+        if (nodes := self._parts.cluster.known(call.answer.offered)) and not self._shadow:
             with self._evaluator.view(pod):
                 verdicts = self._parts.profiles.of(pod).filter(pod, nodes, recheck=True)
             yield Answers(pod, call.answer, answer_of(verdicts))
@@ -181,7 +180,7 @@ class Rerun:
             displaced += [pod] if spare[node] < 0 else []
         for pod, other in zip(displaced, spare.elements(), strict=False):
             node = call.places[pod.uid]
-            choice = self._evaluator.choose(pod, self._known([node, other]))
+            choice = self._evaluator.choose(pod, self._parts.cluster.known([node, other]))
             yield self._chosen(pod, _at(node), choice, "")
 
     def _placement(self, call: Call, pod: Pod, gang: str) -> Placement | Answer:
@@ -227,7 +226,7 @@ class Rerun:
     def _protector(self, pod: Pod, victims: list[Pod]) -> str:
         for hook in self._parts.profiles.of(pod).hooks("protects"):
             for i, victim in enumerate(victims):
-                if hook(pod, victim, victims[:i]) is True:
+                if (said := hook(pod, victim, victims[:i])) is not SKIP and said:
                     return hook.plugin
         return ""
 
@@ -239,11 +238,7 @@ class Rerun:
         with self._evaluator.view(pod):
             for each in (*victims, *self._parts.preemption.leaving.pods(None)):
                 self._parts.cluster.lift(each.uid)
-            return answer_of(self._evaluator.filter(pod, self._known(names)))
-
-    def _known(self, names: list[str]) -> Nodes:
-        rows = self._parts.cluster.rows_of(names)
-        return self._parts.cluster.at(rows[rows >= 0])
+            return answer_of(self._evaluator.filter(pod, self._parts.cluster.known(names)))
 
 
 def _at(node: str) -> Answer:

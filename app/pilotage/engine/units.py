@@ -154,14 +154,15 @@ class Refusal(NamedTuple):
 class Notice(NamedTuple):
     """Why a unit waits, for its pods' Events. It has had this `gist` `since` then.
 
-    It is worked out again when it is `due`.
+    It was last `reviewed` then, which `took` that many seconds.
     """
 
     gist: Hashable = None
     text: str = ""
     since: float = -math.inf
     changes: int = 0
-    due: float = 0
+    reviewed: float = 0
+    took: float = 0
 
 
 class CoolDown(NamedTuple):

@@ -238,6 +238,4 @@ def _in_words(objection: Objection) -> str:
 
 
 def _naming(start: str, victims: list[Pod]) -> str:
-    shown = ", ".join(f"{victim.key} on {victim.node_name}" for victim in victims[:5])
-    more = f" and {len(victims) - 5} more" if len(victims) > 5 else ""
-    return f"{start}: {shown}{more}"
+    return f"{start}: {some_of((f'{each.key} on {each.node_name}' for each in victims), 5)}"

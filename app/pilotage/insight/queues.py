@@ -6,6 +6,7 @@ from pilotage.engine.clock import timestamp
 from pilotage.engine.status import QueuePlace, WaitingUnit, start_in_words
 from pilotage.framework import QueueReport
 from pilotage.model import Json, Pod, format_amount
+from pilotage.model.quantity import counts_bytes
 
 
 def unit_json(unit: WaitingUnit) -> Json:
@@ -45,8 +46,9 @@ def queue_notes(queue: QueueReport, pod: Pod) -> Iterator[str]:
 
 
 def shown(resource: str, amount: float) -> str:
-    is_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
-    return format_amount(resource, int(amount)) if is_bytes else f"{round(amount, 2):g}"
+    return (
+        format_amount(resource, int(amount)) if counts_bytes(resource) else f"{round(amount, 2):g}"
+    )
 
 
 def place_json(place: QueuePlace) -> Json:

@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pilotage.engine.clock import timestamp
 from pilotage.model import BadInput, Fields, Json, Pod, decision
 
-# Those that say why a pod waits, or why it had to go.
-REASONS = frozenset(
-    {"Waiting", "FailedScheduling", "Preempted", "PreemptionRefused", "Reclaimed", "Moved"}
-    | {"TriggeredScaleUp", "NotTriggerScaleUp", "Nominated"}
+# The reasons of the Events that say why a pod waits, and of those that say why it had to go.
+WAITING = frozenset(
+    {"Waiting", "FailedScheduling", "PreemptionRefused", "Nominated"}
+    | {"TriggeredScaleUp", "NotTriggerScaleUp"}
 )
+DISPLACED = frozenset({"Preempted", "Reclaimed", "Moved"})
 
 
 class PodEvent(NamedTuple):
@@ -59,7 +61,7 @@ class TenantView:
         """With the keys of a full explanation."""
         events = [
             {
-                "time": each.time,
+                "time": timestamp(each.time),
                 "source": each.source,
                 "reason": each.reason,
                 "message": each.message,
@@ -79,13 +81,24 @@ class TenantView:
         }
 
 
+def _still_holds(event: PodEvent, pod: Pod | None) -> bool:
+    """Why it waited is over once it has a node."""
+    return not pod or (event.uid == pod.uid and (pod.pending or event.time > (pod.scheduled or 0)))
+
+
 def view_of(key: str, pod: Pod | None, events: list[PodEvent], unseen: list[str]) -> TenantView:
     """`events` are those of the pod's name. `unseen` names the kinds that may not be listed."""
-    own = [each for each in sorted(events) if pod is None or each.uid == pod.uid]
-    latest = {(each.source, each.reason): each for each in own if each.reason in REASONS}
+    latest: dict[tuple[str, str, str], PodEvent] = {}
+    for each in sorted(events):
+        if each.reason in DISPLACED:
+            # kube-scheduler's `Preempted` may have the same source as ours, which names the pod.
+            earlier = "of an earlier pod of this name: " if pod and each.uid != pod.uid else ""
+            latest[each.source, each.reason, each.message] = each._replace(
+                message=earlier + each.message
+            )
+        elif each.reason in WAITING and _still_holds(each, pod):
+            latest[each.source, each.reason, ""] = each
     view = TenantView(key, pod, sorted(latest.values()))
-    if pod and not pod.pending:  # Why it waited is over.
-        view.events = [each for each in view.events if each.time > (pod.scheduled or 0)]
     if pod and pod.pending and pod.spec.gates:
         view.notes.append(f"it has scheduling gates ({', '.join(pod.spec.gates)})")
     if pod and pod.decision and pod.node_name:

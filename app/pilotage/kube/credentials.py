@@ -41,11 +41,12 @@ class Credentials:
 
     async def token(self) -> str:
         connection = self._connection
+        given = connection.token or connection.certificate  # As in client-go, these come first.
         if connection.token_file:
             # While the file is being replaced, the last token is still good.
             with suppress(OSError, UnicodeError):
                 self._token = connection.token_file.read_text().strip() or self._token
-        elif connection.exec and not connection.token and self._expires <= time.time():
+        elif connection.exec and not given and self._expires <= time.time():
             async with self._running:
                 if self._expires <= time.time():
                     await self._run(connection.exec)

@@ -30,6 +30,8 @@ class Informers:
         by_kind = {each.kind: each for each in self.watchers}
         if POD in by_kind:  # Otherwise plugins would be told of pods on nodes that seem missing.
             by_kind[POD].after = by_kind.get(NODE)
+        for each in self.watchers:
+            each.on_restored = self._outdate_all
         self._required = [each for each in self.watchers if not each.kind.optional]
         self._tasks = Tasks()
         self._restarting = asyncio.Lock()
@@ -66,3 +68,8 @@ class Informers:
                 watcher.start_over()
             self.start()
         await self.warmed()
+
+    def _outdate_all(self) -> None:
+        """The API server may have passed another kind's version again, which would hide it."""
+        for each in self.watchers:
+            each.outdate()

@@ -41,6 +41,9 @@ class Watcher:
         self.on_read: Callable[[Kind[Any], Json], None] | None = None
         # When the API server last showed that the cache was up to date, by the monotonic clock.
         self.heard = time.monotonic()
+        # Called when the API server is behind the cache. If `outdated`, it lists after this watch.
+        self.on_restored: Callable[[], None] = self.outdate
+        self.outdated = False
         self.error = ""
         self.relists = 0
         self.failures = 0
@@ -52,6 +55,9 @@ class Watcher:
         """Make the next `run` begin with a list, and clear `listed` until it has."""
         self._version = ""
         self.listed.clear()
+
+    def outdate(self) -> None:
+        self.outdated = True
 
     async def run(self) -> None:
         pause = FIRST_PAUSE_SECONDS
@@ -114,7 +120,9 @@ class Watcher:
         # A watch from the future is accepted, and stays empty. A restore breaks the connection.
         broken = self.error and self._version
         if broken and await is_from_the_future(self._client, self.kind, self._version):
-            self._version = ""
+            self.on_restored()
+        if self.outdated:
+            self._version, self.outdated = "", False
         if self._version:
             # After a failure, a short watch shows soonest that all is well again.
             await self._watch(1 if self.error else self._watch_seconds)

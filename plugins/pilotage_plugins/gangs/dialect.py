@@ -1,7 +1,7 @@
 """What a dialect is, and what it finds."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
 
 from pilotage.framework import Plugin, Pod, Role
@@ -14,13 +14,17 @@ ALONE = ""
 
 @dataclass(frozen=True, slots=True)
 class Inferred:
-    """What a dialect says of one gang. `origin` is the owner or PodGroup that was read."""
+    """What a dialect says of one gang. `origin` is the owner or PodGroup that was read.
+
+    With `ranks_missing`, some ranks of its slices start in another step.
+    """
 
     size: int
     source: str
     origin: Object | None = None
     _: KW_ONLY
     roles: tuple[Role, ...] = ()
+    ranks_missing: bool = False
     timeout_seconds: float = 0
     min_resources: Mapping[str, int] = field(default_factory=dict)
     # What a PodGroup asks of topology: for the whole gang, and for some members, by UID.
@@ -30,6 +34,18 @@ class Inferred:
     @property
     def annotations(self) -> Mapping[str, str]:
         return self.origin.annotations if self.origin else {}
+
+    def without(self, count: int) -> "Inferred":
+        """Less that many of its pods, which start by themselves. They fill the roles that lack."""
+        if not count:
+            return self
+        roles, left = [], count
+        for role in self.roles:
+            fewer = min(max(role.least - len(role.members), 0), left)
+            roles.append(replace(role, least=role.least - fewer))
+            left -= fewer
+        source = f"{self.source}, less {count} that opted out"
+        return replace(self, size=self.size - count, source=source, roles=tuple(roles))
 
 
 class Dialect:

@@ -75,7 +75,7 @@ class JobSet(Dialect):
         title = f"TrainJob {owner.name}" if owner and owner.kind == "TrainJob" else f"JobSet {name}"
         which = (", after" if followers else ", counting only") + " each exclusive Job's first pod"
         source = f"{title}: {listed(sizes)}{which if led else ''}"
-        return Inferred(sum(sizes.values()), source, job_set)
+        return Inferred(sum(sizes.values()), source, job_set, ranks_missing=bool(led))
 
 
 def _pods_and_jobs(template: ReplicatedJob, made: list[Job]) -> tuple[int, int]:

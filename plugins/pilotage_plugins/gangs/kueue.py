@@ -19,7 +19,15 @@ class Kueue(Dialect):
             return None
         return ALONE if pod.annotations.get(FAST_ADMISSION) == "true" else name
 
-    def read(self, _pod: Pod, members: Collection[Pod]) -> Inferred:
+    def read(self, pod: Pod, members: Collection[Pod]) -> Inferred:
         if not (size := stated_size(members, TOTAL)):
             raise BadInput(f"no member has the annotation {TOTAL}")
-        return Inferred(size, f"the annotation {TOTAL}")
+        done = len(self.cluster.pods.having(_succeeded_in, (pod.namespace, mark(pod, NAME))))
+        less = f", less {done} that succeeded" if done else ""
+        return Inferred(size - done, f"the annotation {TOTAL}{less}")
+
+
+def _succeeded_in(pod: Pod) -> tuple[str, str] | None:
+    """The engine itself counts the successes of pods that have an owner."""
+    done = pod.phase == "Succeeded" and not pod.owner
+    return (pod.namespace, mark(pod, NAME)) if done else None

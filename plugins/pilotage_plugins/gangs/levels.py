@@ -36,7 +36,7 @@ class Levels:
         if tier in self.keys:
             return tier
         if tier in self._cluster.label_keys:
-            wider = sum(self._domains(each) < self._domains(tier) for each in self.keys)
+            wider = sum(self._splits(tier, depth) for depth in range(len(self.keys)))
             self.keys.insert(len(self.keys) if tier == HOSTNAME else wider, tier)
             return tier
         # KAI's aliases and Volcano's names of tiers are in objects that are not read.
@@ -48,9 +48,15 @@ class Levels:
             )
         return ending[0]
 
-    def _domains(self, key: str) -> float:
-        """A level with more values is the narrower."""
-        return float("inf") if key == HOSTNAME else len(self._cluster.label(key).values)
+    def _splits(self, key: str, depth: int) -> bool:
+        """Whether some domain of that level has two values of the label."""
+        if self.keys[depth] == HOSTNAME:
+            return False
+        labels = map(self._cluster.label, (*self.keys[: depth + 1], key))
+        paths = {
+            path for path in zip(*(e.codes.tolist() for e in labels), strict=True) if all(path)
+        }
+        return len(paths) > len({path[:-1] for path in paths})
 
     def _known(self) -> str:
         listed = ", ".join(self._configured)

@@ -38,7 +38,8 @@ def with_topology(
     started = any(each.node_name for each in members)
     if len(members) < gang.size and not started:
         return gang
-    cutter = _Cutter(Levels(cluster, configured), members, started)
+    cutter = _Cutter(Levels(cluster, configured), members, started or found.ranks_missing)
+    cutter.within_owners = found.ranks_missing
     ranks = ranks_of(members, keys)
     close = [each for each in ranks if _needs_devices(each.pod)] or ranks
     cutter.cut(close, [*asked_of_the_gang(marks), *found.near])
@@ -55,20 +56,24 @@ def _agreed(key: str, members: Collection[Pod], of_owner: Marks) -> str:
 
 
 def _needs_devices(pod: Pod) -> bool:
-    return bool(pod.spec.resource_claims) or any("/" in name for name in pod.requests)
+    return bool(pod.spec.resource_claims) or any(n and "/" in r for r, n in pod.requests.items())
 
 
 class _Cutter:
-    """Cuts a gang into subgroups. Once it has `started`, members may be missing from them."""
+    """Cuts a gang into subgroups. Once it has `started`, members may be missing from them.
+
+    With `within_owners`, no slice spans two Jobs, as the Jobs' sizes cannot be told.
+    """
 
     def __init__(self, levels: Levels, members: Collection[Pod], started: bool) -> None:
         self.subgroups: list[Subgroup] = []
+        self.within_owners = False
         self._levels, self._started = levels, started
         first_bind = min(
             (each.scheduled or each.created for each in members if each.node_name), default=0
         )
         # A replacement has another name than the member that it replaces.
-        self._names_give_ranks = not started or all(each.created <= first_bind for each in members)
+        self._names_give_ranks = not first_bind or all(e.created <= first_bind for e in members)
 
     def apply(self, gang: Gang, ranks: tuple[str, ...]) -> Gang:
         subgroups = sorted(dict.fromkeys(self.subgroups), key=lambda each: -len(each.members))
@@ -91,7 +96,7 @@ class _Cutter:
             marks = {key: (mark(rank.pod, key) or of_owner.get(key, "")).strip() for key in keys}
             if group := marks.get(POD_SET_GROUP):
                 sets.setdefault(group, (marks, []))[1].append(rank)
-            elif rank.pod.uid in binding:
+            elif rank.pod.uid in binding or any(mark(rank.pod, key) for key in keys):
                 sets.setdefault((rank.role, *marks.values()), (marks, []))[1].append(rank)
         for marks, alike in sets.values():
             asked = list(asked_of_a_pod_set(marks))
@@ -118,7 +123,8 @@ class _Cutter:
         runs: dict[Hashable, list[str]] = {}
         for rank, place in zip(ranks, self._places(ranks, size), strict=True):
             run = (rank.role, rank.replica) if size < 0 else size and place // size
-            runs.setdefault(run, []).append(rank.pod.uid)
+            owner = rank.pod.owner if size and self.within_owners else None
+            runs.setdefault((run, owner), []).append(rank.pod.uid)
         return runs.values()
 
     def _places(self, ranks: list[Rank], size: int) -> Sequence[int]:

@@ -33,18 +33,23 @@ class YuniKorn(Dialect):
             return Inferred(1, f"no pod has the annotation {GROUPS}")
         newest = max(defining, key=lambda each: (each.created, each.key))
         groups = _parse(newest.annotations[GROUPS])
+        executor = pod.labels.get(SPARK_ROLE) == "executor"
         if (own := _group(pod)) not in groups:
+            if executor:  # The Spark operator leaves their group out if it starts with none.
+                return Inferred(1, f"{GROUPS} has no group for executors")
             raise BadInput(f"{GROUPS} has no group {quoted(own)}.{did_you_mean(own, groups)}")
         # Other owners' pods are not among the `members` when the engine tells runs apart.
         begun = {_group(each) for each in pods if each.node_name}
         starting = {_group(each) for each in pods if each.pending} - begun
         starting.update(map(_group, members))
-        if self.now() < max(each.created for each in pods) + SETTLED_SECONDS:
+        if not (settled := self.now() >= max(each.created for each in pods) + SETTLED_SECONDS):
             starting |= groups.keys() - set(map(_group, pods))
         starting -= {_group(each) for each in pods if _is_driver(each)} - {own}
         least = {name: size for name, size in groups.items() if name in starting}
         if any(_is_driver(each) and _group(each) == own for each in pods):
             least[own] = max(least[own] - 1, 0)
+        if executor and settled:  # With dynamic allocation, the driver may want fewer by now.
+            least[own] = min(least[own], sum(_group(each) == own for each in members))
         source = f"the annotation {GROUPS}: {listed(least)}"
         return Inferred(sum(least.values()), source, roles=roles_of(least, members, _group))
 

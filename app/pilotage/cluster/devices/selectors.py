@@ -22,7 +22,7 @@ _READS_UNNAMED = re.compile(
     r"\b(size|all|exists\w*|map|filter|transform\w*)\s*\(|[{+\\]"
     r"""|[\w\])]\s*(?<!\bin )\[(?!\??\s*""\s*\])|[^"\s]\s+in\s+[^\[\s]"""
 )
-_MISSING_NAME = re.compile(r'Key not found in map : "\w+"')
+_MISSING_NAME = re.compile(r'Key not found in map : "(\w+)"')
 
 
 class Problem(NamedTuple):
@@ -86,6 +86,7 @@ class DeviceSelector:
     ) -> bool | Problem:
         start = thread_time()
         given: dict[str, Any] = {"driver": driver, "attributes": {}, "capacity": {}}
+        given |= {} if device.unmodelled else {"allowMultipleAllocations": False}
         for (section, domain, name), value in zip(device.keys, device.values, strict=True):
             given[section].setdefault(domain, {})[name] = value
         try:
@@ -97,7 +98,14 @@ class DeviceSelector:
         if isinstance(answer, bool):
             return answer
         cause = re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", answer)
-        return self._problem(f"fails: {cause}", certain=bool(_MISSING_NAME.search(cause)))
+        return self._problem(f"fails: {cause}", certain=self._lacks_attribute(cause))
+
+    def _lacks_attribute(self, cause: str) -> bool:
+        """As opposed to a domain, or a field of `device`, which Kubernetes may supply."""
+        if (key := _MISSING_NAME.search(cause)) is None:
+            return False
+        after_a_domain = rf"""\]\s*(\.\s*{key[1]}\b|\[\s*["']{key[1]}["'])"""
+        return bool(re.search(after_a_domain, self._expression))
 
     def _problem(self, what: str, *, certain: bool = False) -> Problem:
         shown = clipped(" ".join(self._expression.split()), 120)

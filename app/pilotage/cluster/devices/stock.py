@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pilotage.cluster.devices.inventory import Inventory, Selection
 from pilotage.cluster.devices.solver import Answer, Pick, Want, solve
 from pilotage.model.devices import ResourceSlice, SliceDevice, Value, attribute_key
 from pilotage.model.resource_claims import MAX_DEVICES, ClaimSpec, Request, has_all_later
 from pilotage.model.wanted_devices import Verdict
+
+T = TypeVar("T")
+
+_TOO_MANY_WAYS = "its requests can be combined in too many ways"
 
 
 class Need(NamedTuple):
@@ -90,18 +94,45 @@ def allocate(needs: tuple[Need, ...], beside: tuple[Need, ...], taken: int, shar
 
     `shared` are the devices that several claims may have at once.
     """
-    count, both = sum(len(each.selections) for each in needs), needs + beside
+    count = sum(len(each.selections) for each in needs)
+    beside, taken_in_turn = _in_turn(beside, taken, shared)
     selections = [each for need in needs for request in need.selections for each in request]
-    found = _solve(both, taken, shared)
+    found = _solve(needs + beside, taken, shared)
     if found.gave_up:
-        return Outcome(Verdict.FITS, doubt="its requests can be combined in too many ways")
+        return Outcome(Verdict.FITS, doubt=_TOO_MANY_WAYS)
     doubt = next((each.doubt or each.error for each in selections if each.maybe | each.failed), "")
     if found.picks is None:
         if error := next((each.error for each in selections if each.failed & ~taken), ""):
             return Outcome(Verdict.SELECTOR_FAILS, error=error)
         empty = _solve(needs, 0, shared)
+        doubt = doubt or (_TOO_MANY_WAYS if empty.gave_up else "")
         return Outcome(Verdict.LACKING if empty == Answer(None) else Verdict.TAKEN, doubt=doubt)
+    if beside and not doubt and _solve(needs, taken_in_turn, shared).picks is None:
+        doubt = "it fits only if kube-scheduler gives other pods the right devices"
     return Outcome(Verdict.FITS, found.picks[:count], doubt)
+
+
+def _in_turn(needs: tuple[Need, ...], taken: int, shared: int) -> tuple[tuple[Need, ...], int]:
+    """kube-scheduler gives each claim its first alternative that fits, and never goes back.
+
+    Gives the claims with only that alternative, and the devices that are then likely to be taken.
+    """
+    settled = []
+    for need in needs:
+        picks = _solve((need,), taken, shared).picks or ()
+        taken |= sum(each.devices for each in picks)
+        if any(len(each) > 1 and not has_all_later(each) for each in need.spec.requests) and picks:
+            chosen = [slice(each.alternative, each.alternative + 1) for each in picks]
+            requests = tuple(map(_only, need.spec.requests, chosen))
+            selections = tuple(map(_only, need.selections, chosen))
+            settled.append(Need(need.spec._replace(requests=requests), selections, need.groups))
+        else:
+            settled.append(need)
+    return tuple(settled), taken
+
+
+def _only(alternatives: tuple[T, ...], chosen: slice) -> tuple[T, ...]:
+    return alternatives[chosen] or alternatives
 
 
 def _solve(needs: tuple[Need, ...], taken: int, shared: int) -> Answer:

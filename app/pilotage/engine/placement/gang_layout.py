@@ -165,7 +165,8 @@ class GangPlacer:
         if self.exhausted or not closest.obstacle:
             closest.obstacle = OUT_OF_TIME if self.exhausted else layout.obstacle or "no nodes"
         may_scatter = not any(each.required for each in request.gang.subgroups)
-        if may_scatter and (how.room or not close.lacks_room(everyone[:count], how.nodes)):
+        has_choice = how.room or len(everyone) > count
+        if may_scatter and (has_choice or not close.lacks_room(everyone, how.nodes)):
             return self._fill_anywhere(domain, count, how)
         return closest
 

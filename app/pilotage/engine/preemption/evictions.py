@@ -71,10 +71,7 @@ class Evictions:
             return None
         if (proposal := self._preemption.find(member, among=among, evicting=True)) is None:
             return None
-        plan = self._preemption.start(member, proposal)
-        plan.evicting = True
-        plan.requested.update(plan.victims)
-        return plan
+        return self._preemption.start(member, proposal, evicting=True)
 
     def is_needless(self, plan: Plan, pod: Pod, among: Nodes | None) -> bool:
         """Cancel the plan if the pod can do without the victims that are left."""

@@ -140,8 +140,8 @@ class Preemption:
             refusals[asked] = Refusal(_NO_VICTIMS, pod.uid, scope.jobs, self._clock.epoch, until)
         return proposal
 
-    def start(self, member: Member, proposal: Proposal) -> Plan:
-        """Hold the room while the victims leave."""
+    def start(self, member: Member, proposal: Proposal, *, evicting: bool = False) -> Plan:
+        """Hold the room while the victims leave. With `evicting`, we are to remove them."""
         together = member.unit.gang and isinstance(self.scope(member.pod), GangStatus)
         plan = Plan(
             Purpose.PREEMPTION,
@@ -153,6 +153,9 @@ class Preemption:
         )
         self._planner.start(plan, proposal.placed, proposal.victims)
         self.leaving.note_victims(plan)
+        if evicting:
+            plan.evicting = True
+            plan.requested.update(plan.victims)
         return plan
 
     def cost_for(self, pod: Pod) -> VictimCost:

@@ -60,7 +60,7 @@ class PreemptVerb:
         """Where kube-scheduler would let the pod in. It cannot say that for a whole gang."""
         if isinstance(self._preemption.scope(call.member.pod), GangStatus):
             return None
-        return self._known(call.nodes)
+        return self._cluster.known(call.nodes)
 
     def note_offer(self, member: Member, nodes: Nodes) -> None:
         if (plan := member.plan) and plan.victims and not plan.gang:
@@ -105,7 +105,7 @@ class PreemptVerb:
         left = sorted({each.node_name for each in plan.unrequested})
         node_name = member.planned_node if member.plan is plan else ""
         if node_name not in left:
-            node_name = self._gangs.swap_onto(member, self._known(left))
+            node_name = self._gangs.swap_onto(member, self._cluster.known(left))
         return self._request_victims(plan, member.pod, node_name, [])
 
     def _still_holds(self, plan: Plan) -> bool:
@@ -121,7 +121,3 @@ class PreemptVerb:
         violating = self._preemption.cost_for(pod).violating(plan.victims.values())
         uids = [each.uid for each in sorted(victims + more, key=lambda each: -each.priority)]
         return {node_name: Victims(uids, len(violating.intersection(uids)))} if uids else {}
-
-    def _known(self, names: list[str]) -> Nodes:
-        rows = self._cluster.rows_of(names)
-        return self._cluster.at(rows[rows >= 0])

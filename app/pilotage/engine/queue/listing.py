@@ -109,8 +109,15 @@ class Listing:
     def is_complete(self) -> bool:
         return not self._lanes.changed
 
-    def in_order(self) -> list[Unit]:
-        return [each.unit for each in self._in_order()]
+    def roughly_in_order(self) -> tuple[int, Iterator[Unit]]:
+        """How many wait, and those units. It merges the lanes as they were last sorted, lazily."""
+        by_kind: dict[tuple[str, ...], list[list[Entry]]] = {}
+        for lane in self._lanes:
+            entries = list(self._lanes.in_order(lane))
+            by_kind.setdefault(self._order.kind_of_key(entries[0]), []).append(entries)
+        runs = [heapq.merge(*each, key=self._order.key) for each in by_kind.values()]
+        merged = heapq.merge(*runs, key=lambda each: each.rank)
+        return len(self._lanes.entries), (each.unit for each in merged)
 
     def blocked(self) -> list[Unit]:
         return list(self._lanes.blocked)

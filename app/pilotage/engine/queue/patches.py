@@ -37,12 +37,12 @@ class Patches:
 
     async def nominate(self, pod: Pod, node_name: str | None) -> None:
         """Set or clear a nomination, for a pod that needs no waking."""
-        await self._patch("nominate", pod, _nomination(node_name) | _identity(pod), "status")
+        await self._patch("nominate", pod, _nomination(node_name), "status")
 
     async def remove_gate(self, pod: Pod) -> None:
         """Others' gates are written back. If one has just gone, the API server refuses that."""
         gates = [{"name": each} for each in pod.spec.foreign_gates]
-        await self._patch("ungate", pod, {"spec": {"schedulingGates": gates}} | _identity(pod), "")
+        await self._patch("ungate", pod, {"spec": {"schedulingGates": gates}}, "")
         self._note_done("ungate", pod, pod.nominated_node or None)
 
     async def _send(self, action: str, pod: Pod, *patches: Json, node: str | None = None) -> None:
@@ -52,6 +52,8 @@ class Patches:
         self._note_done(action, pod, node)
 
     async def _patch(self, action: str, pod: Pod, patch: Json, subresource: str) -> None:
+        if pod.uid != pod.key:  # It makes the patch fail on a new pod of the same name.
+            patch = patch | {"metadata": {**patch.get("metadata", {}), "uid": pod.uid}}
         try:
             await self._api.patch(POD, pod.key, patch, subresource)
         except ApiError as error:
@@ -66,11 +68,6 @@ class Patches:
     def _stamp(self) -> Json:
         moment = datetime.fromtimestamp(self._clock.now(), UTC).isoformat(timespec="milliseconds")
         return {"metadata": {"annotations": {WOKEN_AT: moment}}}
-
-
-def _identity(pod: Pod) -> Json:
-    """It makes the patch fail on a new pod of the same name."""
-    return {} if pod.uid == pod.key else {"metadata": {"uid": pod.uid}}
 
 
 def _nomination(node_name: str | None) -> Json:

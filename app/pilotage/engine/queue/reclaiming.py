@@ -61,9 +61,7 @@ class Reclaiming:
         if proposal is None:
             self._rests_until = rest_until(started, self._clock.now())
             return False
-        plan = self._preemption.start(member, proposal)
-        plan.evicting = True
-        plan.requested.update(plan.victims)
+        plan = self._preemption.start(member, proposal, evicting=True)
         if plan.victims:
             cause = f"Evicted for {entry.view.key}, as {rule.why},"
             room = _ReclaimedRoom(self._evictions, member, partial(self._holds, entry, hook, plan))

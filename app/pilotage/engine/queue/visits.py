@@ -84,7 +84,10 @@ class Visits:
     def _start_instead(self, walk: Walk, entry: Entry) -> bool:
         passed = self._passed_by(entry)
         may_fit = self._room.may_fit(entry.size, lent=bool(passed))
-        return may_fit and not self._admission.refusal(entry) and self._start(walk, entry, passed)
+        if may_fit and self._admission.refusal(entry):
+            walk.note_refusal(self._clock.epoch)
+            return False
+        return may_fit and self._start(walk, entry, passed)
 
     def _could_backfill(self, entry: Entry) -> bool:
         """A unit further back may end soon enough to use reserved room."""

@@ -12,6 +12,7 @@ from pilotage.engine.errors import PluginError
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.pipeline import Pipeline
 from pilotage.framework import SKIP
+from pilotage.framework.points import QUEUE_HOOKS
 
 REFRESH_SECONDS = 60.0
 # How long a command waits for an audited plugin's data. A server does not wait at all.
@@ -22,6 +23,7 @@ RETRY_SECONDS = 5.0
 _DECIDING = frozenset(
     {"pre_filter", "filter", "filter_nodes", "pre_score", "score", "score_nodes"}
     | {"assign", "reserve", "permit", "pre_bind", "bind", "gang", "protects", "post_filter"}
+    | {"broken_gang", *QUEUE_HOOKS}
 )
 
 

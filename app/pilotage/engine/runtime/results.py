@@ -86,11 +86,12 @@ class Verdicts:
         return counts
 
     def by_plugin(self) -> dict[str, int]:
-        """How many nodes each plugin has rejected, of those that it was asked about."""
-        masks: dict[str, Mask] = {}
+        """How many nodes each plugin was the first to reject."""
+        counts, left = Counter[str](), ~self.fits
         for plugin, each in self.found:
-            masks[plugin] = masks[plugin] | each.mask if plugin in masks else each.mask
-        return {name: n for name, mask in masks.items() if (n := int(np.count_nonzero(mask)))}
+            counts[plugin] += int(np.count_nonzero(each.mask & left))
+            left &= ~each.mask
+        return dict(+counts)
 
     def message(self) -> str:
         """In the words of kube-scheduler's FailedScheduling event."""

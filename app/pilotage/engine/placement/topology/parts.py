@@ -13,7 +13,7 @@ Likeness = Callable[[Pod], Hashable]
 
 def by_devices(pod: Pod) -> Hashable:
     """A master and its workers often differ only in their memory, and belong side by side."""
-    return frozenset(each for each in pod.requests.items() if "/" in each[0]) or by_spec(pod)
+    return frozenset((r, n) for r, n in pod.requests.items() if n and "/" in r) or by_spec(pod)
 
 
 def by_spec(pod: Pod) -> Hashable:
