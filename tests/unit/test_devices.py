@@ -317,7 +317,7 @@ def test_a_planned_pod_keeps_the_first_alternative_that_fits():
 
 
 def test_fitting_only_by_the_luck_of_another_pods_devices_is_unknown():
-    devices = [device("gpu-0", memory="80Gi"), device("gpu-1", memory="16Gi")]
+    devices = [*gpus(1, memory="80Gi"), *gpus(1, 1, memory="16Gi")]
     large = ask(1, f'{MEMORY}.compareTo(quantity("40Gi")) > 0')
     objects = node("a"), resource_slice("a", devices), template("any", ask(1)), template("t", large)
     world = cluster(device_class(), *objects)

@@ -118,7 +118,7 @@ async def test_a_role_without_the_right_is_tried_again_later():
 
 
 async def test_a_pod_that_reaches_the_front_is_told_at_once():
-    rig = Rig(*FULL, *(pod(f"p-{i:02}", gpu=8, **GATED) for i in range(100)))
+    rig = Rig(*FULL, *created(1.7e9, *(pod(f"p-{i:02}", gpu=8, **GATED) for i in range(100))))
     assert len(await told(rig, 30)) == 100
     for i in range(99):
         rig.delete(f"p-{i:02}")
