@@ -33,6 +33,7 @@ from tests.support.devices import (
     using,
 )
 from tests.support.objects import gang, manifest
+from tests.support.rig import Rig
 
 CANNOT = ["cannot allocate all claims"]
 MEMORY = f'device.capacity["{NVIDIA}"].memory'
@@ -320,9 +321,10 @@ def test_fitting_only_by_the_luck_of_another_pods_devices_is_unknown():
     devices = [*gpus(1, memory="80Gi"), *gpus(1, 1, memory="16Gi")]
     large = ask(1, f'{MEMORY}.compareTo(quantity("40Gi")) > 0')
     objects = node("a"), resource_slice("a", devices), template("any", ask(1)), template("t", large)
-    world = cluster(device_class(), *objects)
-    assert world.schedule(pod("first", **using("any"))) == ["a"]
-    assert "gives other pods the right devices" in notes(world)
+    rig = Rig(device_class(), *objects, pod("first", **using("any")), JOB)
+    assert rig.filter("first") == ["a"]
+    (doubt,) = rig.cluster.devices.doubts(rig.pod("job"), rig.cluster.all_nodes())
+    assert "gives other pods the right devices" in doubt
 
 
 def test_too_many_combinations_on_a_full_node_are_unknown():
