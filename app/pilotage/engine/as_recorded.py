@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pilotage.engine.calls import Call, Held
 from pilotage.engine.errors import PluginError
 from pilotage.engine.ledger import Claim, Hold, State, UpTo
+from pilotage.engine.moves.trials import PLACEHOLDER, placeholder
 from pilotage.engine.parts import Parts
 from pilotage.engine.plan import Plan
 from pilotage.engine.preemption.leaving import Leaving
-from pilotage.model import Pod
+from pilotage.model import POD, Kind, Pod
 
 
 class _Leaving(Leaving):
@@ -45,10 +46,14 @@ class AsRecorded:
         # The engine ends claims by itself too, by the rules of its own policy.
         self._changed: dict[str, None] = {}
         self._victims: dict[str, Pod] = {}
+        # The pods that have left since the last call by UID, and those that move by placeholder.
+        self._gone: dict[str, Pod] = {}
+        self._moving: dict[str, Pod] = {}
         self._expired_at = 0.0
         self._leaving = _Leaving(parts.cluster, parts.clock, parts.planner, live=True)
         parts.preemption.leaving = self._leaving
         parts.ledger.observers.append(self._note_claim)
+        parts.cluster.observers.append(self._note_change)
 
     def restore(self, call: Call) -> None:
         parts, placed = self._parts, self._parts.cluster.placed
@@ -89,9 +94,27 @@ class AsRecorded:
             if (held := self._claims.get(uid)) and (member := members.get(uid)):
                 placed = (member.attempted or member.pod).on(held.node, held.annotations)
                 self._make(replace(placed, reserved=True) if held.state == "held" else placed, held)
+            elif held and (moved := self._moved_pod(uid)):
+                self._make(self._placeholder_of(moved).on(held.node, held.annotations), held)
             elif claim := ledger.claims.get(uid):
                 ledger.release(claim)
-        self._changed.clear()
+        self._moving = {uid: pod for uid, pod in self._moving.items() if uid in self._claims}
+        self._changed, self._gone = dict.fromkeys(self._moving), {}
+
+    def _moved_pod(self, uid: str) -> Pod | None:
+        """The pod that this is the placeholder of. It may be gone by the first call since."""
+        own = uid.removeprefix(PLACEHOLDER)
+        if own != uid and (pod := self._parts.cluster.placed.get(own) or self._gone.get(own)):
+            self._moving[uid] = pod
+        return self._moving.get(uid)
+
+    def _placeholder_of(self, moved: Pod) -> Pod:
+        now = self._parts.cluster.placed.get(moved.uid)
+        return replace(placeholder(moved), reserved=bool(now and not now.terminating))
+
+    def _note_change(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is POD and old and old.node_name and (new is None or new.finished):
+            self._gone[old.uid] = old
 
     def _make(self, placed: Pod, held: Held) -> None:
         hold: Hold = _Reserved(placed.uid, self) if held.up_to is None else UpTo(held.up_to)

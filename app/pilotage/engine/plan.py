@@ -92,10 +92,6 @@ class Plan:
     recalled: bool = False
     # It is written on a pod, and so survives a restart.
     saved: bool = False
-    # The UIDs of the victims that have a place held elsewhere, whether or not they have gone.
-    moved: frozenset[str] = frozenset()
-    # Its pod may go to the planned node and to no other.
-    pinned: bool = False
     # It is told why the plan was cancelled.
     on_end: Callable[[str], None] | None = None
 

@@ -10,7 +10,7 @@ from typing import Any
 from pilotage.cluster import Cluster
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
-from pilotage.engine.ledger import ALL_BUT_SYSTEM_CRITICAL, Claim, End, Hold, Ledger, State
+from pilotage.engine.ledger import ALL_BUT_SYSTEM_CRITICAL, Claim, End, Ledger, State
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.tasks import Tasks
@@ -94,9 +94,9 @@ class Planner:
             plan.on_end(why)
         self._clock.changed()
 
-    def hold_place(self, placeholder: Pod, hold: Hold) -> Claim:
+    def hold_place(self, placeholder: Pod) -> Claim:
         """Hold room for a pod that does not exist yet."""
-        return self._ledger.make(placeholder, State.PLANNED, hold=hold)
+        return self._ledger.make(placeholder, State.PLANNED, hold=ALL_BUT_SYSTEM_CRITICAL)
 
     def release_place(self, claim: Claim, end: End, why: str) -> None:
         self._ledger.release(claim, end, why)
@@ -196,7 +196,19 @@ class Planner:
         return {uid for plan in self.plans if plan is not but for uid in plan.requested}
 
     def is_victim(self, uid: str) -> bool:
-        return any(uid in plan.requested for plan in self.plans)
+        """A pod that is being moved is none."""
+        return any(
+            uid in each.requested for each in self.plans if each.purpose is not Purpose.MOVES
+        )
+
+    def in_reserved_room(self) -> list[Pod]:
+        """The pods of reservations, which are in room that is not free yet."""
+        return [each.pod for each in self._ledger.soft.values() if each.state is State.HELD]
+
+    def is_held_for_moves(self, uid: str) -> bool:
+        """Whether it is a placeholder, a replacement, or a pod that others are moved for."""
+        member = self._units.members.get(uid)
+        return bool(member.awaits_moves or member.pinned_to) if member else uid in self._ledger.soft
 
     def note_gone(self, uid: str) -> None:
         """A pod has left its node."""

@@ -95,6 +95,8 @@ class Member:
     absent: bool = False
     # The `since` of the last notice that it got as an Event.
     told: float = -math.inf
+    # It replaces a pod that was moved, and may go only to this node, where its place was held.
+    pinned_to: str = ""
 
     @property
     def on_its_way(self) -> bool:

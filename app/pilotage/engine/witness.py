@@ -61,7 +61,7 @@ class Witness:
         answer.best = [choice.placed.node_name] if choice.placed else []
         call, self._filtered = self._call("filter", pod, answer), pod
         member = self._parts.units.members.get(pod.uid)
-        if turned_away is NOT_ITS_TURN:
+        if turned_away is NOT_ITS_TURN or (member and (member.awaits_moves or member.pinned_to)):
             call.follows = "queue"
         elif member and not (answer.fit or call.starting) and self._gang_rests(member, "place"):
             call.follows = "gang"
@@ -101,7 +101,9 @@ class Witness:
         call.candidates = {name: (list(each[0]), each[1]) for name, each in candidates.items()}
         call.leaving = [each.uid for each in preemption.leaving.pods(own)]
         call.unrecorded = [each.uid for each in preemption.leaving.unrecorded(own)]
-        if own or self._gang_rests(member, "preempt"):
+        if member.awaits_moves or member.pinned_to:
+            call.follows = "queue"
+        elif own or self._gang_rests(member, "preempt"):
             call.follows = "call" if own else "gang"
         return call
 
@@ -116,13 +118,15 @@ class Witness:
 
     @_guarded
     def _rechecked(self, pod: Pod, verdicts: Verdicts) -> None:
-        self._write(self._call("bind", pod, answer_of(verdicts)))
+        if not ((member := self._parts.units.members.get(pod.uid)) and member.pinned_to):
+            self._write(self._call("bind", pod, answer_of(verdicts)))
 
     @_guarded
     def _planned(self, plan: Plan, placed: Sequence[Pod]) -> None:
         if plan.purpose not in (Purpose.GANG, Purpose.ADMISSION):
             return
-        member = self._parts.units.members[placed[0].uid]
+        if (member := self._parts.units.members[placed[0].uid]).pinned_to:
+            return
         call = self._call("plan", member.pod, Answer())
         call.starting = plan.purpose is Purpose.GANG
         call.places = {each.uid: each.node_name for each in placed}

@@ -31,26 +31,34 @@ SERVICE = Kind(
 class Controller(Object):
     """Something that keeps a number of replicas running.
 
-    An `ordered` StatefulSet makes a pod only when those before it are ready.
+    An `ordered` StatefulSet makes a pod only when those before it are ready. `node_name` is that
+    of its template, whose pods then pass by every scheduler.
     """
 
     selector: Selector
     replicas: int
     ordered: bool = False
+    node_name: str = ""
+
+
+def _template_node(spec: Fields) -> str:
+    return spec.child("template").child("spec").text("nodeName")
 
 
 def _controller(meta: Meta, fields: Fields) -> Controller:
     spec = fields.child("spec")
     ordered = spec.text("podManagementPolicy") == "OrderedReady"
-    return Controller(*meta, parse_selector(spec, "selector"), spec.integer("replicas", 1), ordered)
+    selector, replicas = parse_selector(spec, "selector"), spec.integer("replicas", 1)
+    return Controller(*meta, selector, replicas, ordered, _template_node(spec))
 
 
 def _replication_controller(meta: Meta, fields: Fields) -> Controller:
     spec = fields.child("spec")
-    return Controller(*meta, Selector.of(spec.text_map("selector")), spec.integer("replicas", 1))
+    selector, replicas = Selector.of(spec.text_map("selector")), spec.integer("replicas", 1)
+    return Controller(*meta, selector, replicas, node_name=_template_node(spec))
 
 
-_SAVED = ("spec.selector", "spec.replicas")
+_SAVED = ("spec.selector", "spec.replicas", "spec.template.spec.nodeName")
 REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets", _controller, _SAVED)
 STATEFUL_SET = Kind(
     "apps/v1", "StatefulSet", "statefulsets", _controller, (*_SAVED, "spec.podManagementPolicy")

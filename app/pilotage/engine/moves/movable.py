@@ -124,6 +124,8 @@ class Movable:
         name = f"{pod.namespace}/{pod.owner.name}"
         if (controller := self._cluster.objects(kind).get(name) if kind else None) is None:
             return ""
+        if controller.node_name:
+            return "its template names the node"
         if controller.terminating or len(active) > controller.replicas:
             return "the controller is scaling down"
         if controller.ordered and not all(each.ready for each in active):

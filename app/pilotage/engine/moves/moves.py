@@ -20,13 +20,13 @@ from pilotage.engine.planner import PATIENCE_SECONDS, Planner
 from pilotage.engine.preemption.evictions import RETRY_SECONDS, Evictions
 from pilotage.engine.runtime.watchdog import watchdog
 from pilotage.engine.units import Member, Units
-from pilotage.framework import Api, evict_all
-from pilotage.model import Pod
+from pilotage.framework import Api, ApiError, evict_all
+from pilotage.model import POD, Pod
 
 # How long a replacement may take to be ready, where the next pod to go is of the same workload.
 READY_SECONDS = 600.0
-# After a plan has evicted and failed, nothing is moved for its unit for this long.
-FAILED_SECONDS = 1800.0
+# If a unit still waits after pods were moved for it, no more are for this long.
+IN_VAIN_SECONDS = 1800.0
 
 log = structlog.get_logger()
 
@@ -86,9 +86,8 @@ class Moves:
         """Hold the unit's room, and a place for each pod that is in it."""
         gang = member.unit.gang if len(found.placed) > 1 else ""
         plan = Plan(Purpose.MOVES, needed=len(found.placed), gang=gang, evicting=True, saved=True)
-        plan.moved = frozenset(each.pod.uid for each in found.moves)
         self._planner.start(plan, found.placed, [each.pod for each in found.moves], displace=False)
-        places = list(map(self._places.hold, found.moves))
+        places = [self._places.hold(each, plan) for each in found.moves]
         run = self.current = Run(request.key, member, request, rule, vet, plan, places)
         plan.on_end = partial(self._ended, run)
         log.info("plan of moves", unit=run.key, moves=len(places))
@@ -158,6 +157,7 @@ class Moves:
         plan, self.current = run.plan, None
         plan.purpose, plan.on_end = Purpose.PREEMPTION, None
         plan.expires = self._clock.now() + 2 * PATIENCE_SECONDS
+        run.member.unit.move_after = self._clock.now() + IN_VAIN_SECONDS
         self._units.touch(run.member.unit)
         self._clock.eased()
 
@@ -166,17 +166,34 @@ class Moves:
         self.current, unit = None, run.member.unit
         for place in run.to_come:
             self._places.release(place, why)
-        unit.move_after = self._clock.now() + (FAILED_SECONDS if run.begun else RETRY_SECONDS)
+        unit.move_after = self._clock.now() + (IN_VAIN_SECONDS if run.begun else RETRY_SECONDS)
         log.info("plan of moves ended", unit=run.key, moved=len(run.begun), why=why)
 
     async def _evict(self, run: Run, place: Place) -> None:
-        # If one pod may not go, moving the others would be of no use.
-        victims = [each.pod for each in (run.to_come if not run.begun else [place])]
+        room = _OneMove(self, run, place)
         cause = f"Moved to node {place.node} to make room for {run.key}, from its place"
         try:
-            await evict_all(self._api, _OneMove(self, run, place, victims), "Moved", cause)
+            if not (error := await evict_all(self._api, room, "Moved", cause)):
+                return
+            if place.begun and not await self._still_runs(place.pod):
+                self.evicted(run, place)
+            else:
+                self._places.release(place, error)
+                place.deadline = math.inf
+                self._planner.cancel(run.plan, f"an eviction was refused: {error}")
+                self._evictions.give_up(None, room.refused)
+        except PluginError as failure:
+            self._planner.cancel(run.plan, str(failure))
         finally:
             self._clock.changed()
+
+    async def _still_runs(self, pod: Pod) -> bool:
+        """An eviction may have worked although its call failed. In doubt, it has."""
+        try:
+            now = await self._api.read(POD, pod.key)
+        except ApiError:
+            return False
+        return now is not None and now.uid == pod.uid and not now.terminating
 
     async def confirm(self, run: Run, place: Place) -> bool:
         """By the API server's word and a new trial. The place then awaits the replacement."""
@@ -184,13 +201,9 @@ class Moves:
         deadline = self._clock.now() + place.pod.spec.grace_seconds + move.patience_seconds
         await self._saved.save(waiting, place, deadline)
         if await self._evictions.confirm(run.plan, waiting):
-            try:
-                with watchdog.paused():
-                    problem = self._problem(run) or self._objection(run)
-            except PluginError as error:
-                problem = str(error)
-            if problem:
-                self._planner.cancel(run.plan, problem)
+            with watchdog.paused():
+                if problem := self._problem(run) or self._objection(run):
+                    self._planner.cancel(run.plan, problem)
         if not run.plan.ended:
             self._places.begin(place, deadline)
             run.plan.requested.add(place.pod.uid)
@@ -204,11 +217,6 @@ class Moves:
         for tell in self.observers:
             tell(place.pod, place.node)
 
-    def refused(self, run: Run, place: Place, refused: Pod | None) -> None:
-        self._places.release(place, "its eviction was refused")
-        place.deadline, run.plan.task = math.inf, None
-        self._evictions.give_up(run.plan, refused)
-
     def _objection(self, run: Run) -> str:
         """Why the moves that are left should not be made, as things are now."""
         trials, left, members = self._finder.trials, run.to_come, run.plan.placed
@@ -217,9 +225,13 @@ class Moves:
             return "room has come free"
         pods = [self._cluster.placed[each.pod.uid] for each in left]
         movable = self._finder.movable(run.rule, moved=[each.pod for each in run.begun])
-        if why := movable.why_not(pods[0]):
-            return f"{pods[0].key} cannot move: {why}"
-        with trials.after([*members, *held]):
+        # A workload that has had a pod moved may still be recovering when its next is far off.
+        recovering = {each.pod.owner for each in run.begun}
+        for pod in (pods[0], *(each for each in pods[1:] if each.owner not in recovering)):
+            if why := movable.why_not(pod):
+                return f"{pod.key} cannot move: {why}"
+        others = *self._finder.leaving(), *self._planner.in_reserved_room()
+        with trials.after([*members, *held, *others]):
             if not run.vet():
                 return "the queue no longer asks for it"
             moves = trials.in_order([(p, e.node) for p, e in zip(pods, left, strict=True)])
@@ -230,13 +242,14 @@ class Moves:
 
 
 class _OneMove:
-    """A `framework.Room` in which all `victims` get a dry run, and only the first is evicted."""
+    """A `framework.Room` that evicts one pod. Before a plan's first, all get a dry run."""
 
-    def __init__(self, moves: Moves, run: Run, place: Place, victims: list[Pod]) -> None:
-        self._moves, self._run, self._place, self._victims = moves, run, place, victims
+    def __init__(self, moves: Moves, run: Run, place: Place) -> None:
+        self.refused: Pod | None = None
+        self._moves, self._run, self._place = moves, run, place
 
     def plan(self) -> Sequence[Pod]:
-        return self._victims
+        return [self._place.pod] if self._run.begun else [each.pod for each in self._run.places]
 
     async def confirm(self) -> bool:
         return not self._place.begun and await self._moves.confirm(self._run, self._place)
@@ -245,4 +258,4 @@ class _OneMove:
         self._moves.evicted(self._run, self._place)
 
     def cancel(self, refused: Pod | None = None) -> None:
-        self._moves.refused(self._run, self._place, refused)
+        self.refused = refused

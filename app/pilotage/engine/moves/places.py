@@ -1,7 +1,7 @@
 """Holding a place for each pod that is to move, and handing it to the pod's replacement."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pilotage.cluster import Cluster
 from pilotage.engine.clock import Clock
@@ -18,7 +18,7 @@ from pilotage.model import Pod
 
 @dataclass(eq=False)
 class Place:
-    """One move. `claim` is the placeholder's, until the `replacement` takes over.
+    """One move of a `plan`. `claim` is the placeholder's, until the `replacement` takes over.
 
     From the eviction on it has a `deadline`, and outlasts its plan. `known` has the UIDs of the
     controller's pods before that. `problem` says why the replacement did not get the place.
@@ -26,6 +26,7 @@ class Place:
 
     pod: Pod
     node: str
+    plan: Plan | None
     claim: Claim | None = None
     deadline: float = math.inf
     known: frozenset[str] = frozenset()
@@ -45,11 +46,7 @@ class Place:
 
 @dataclass(eq=False)
 class Places:
-    """It is also the `Hold` of the placeholders. `open` has the places that await a replacement.
-
-    A pod that has yet to move counts on its old node. So its placeholder gives way to other pods'
-    replacements, or a cap or a spread would count it twice against them.
-    """
+    """`open` has the places whose pods were evicted, and that await a replacement."""
 
     _cluster: Cluster
     _clock: Clock
@@ -58,18 +55,18 @@ class Places:
     _planner: Planner
     open: list[Place] = field(default_factory=list)
 
-    def yields_to(self, pod: Pod) -> bool:
-        steered = (each.replacement for each in self.open if each.replacement)
-        return ALL_BUT_SYSTEM_CRITICAL.yields_to(pod) or any(e.uid == pod.uid for e in steered)
-
-    def hold(self, move: Relocation) -> Place:
-        return Place(move.pod, move.place.node_name, self._planner.hold_place(move.place, self))
+    def hold(self, move: Relocation, plan: Plan | None = None) -> Place:
+        place = Place(move.pod, move.place.node_name, plan)
+        self._claim(place, move.place)
+        return place
 
     def begin(self, place: Place, deadline: float) -> None:
         """Call it before the eviction, since the watch may be quicker than its answer."""
         siblings = self._cluster.pods.having(controller_key, controller_key(place.pod))
         place.known, place.deadline = frozenset(each.uid for each in siblings), deadline
         self.open.append(place)
+        if place.claim:
+            self._claim(place, place.claim.pod)
 
     def release(self, place: Place, why: str = "") -> None:
         if place in self.open:
@@ -97,11 +94,22 @@ class Places:
                 place.problem = f"{place.pod.key} was not replaced in time"
                 self.release(place, place.problem)
             elif member := self._units.members.get(now.uid) if now else None:
-                if member.rejected and place.node in member.rejected.tried:
-                    self._go_back(place, f"kube-scheduler does not offer {place.node}")
+                self._check_offers(place, member)
                 self.offer(member)
             elif place.replacement or not place.claim or place.claim.end:
                 self._go_back(place, f"the place of {place.pod.key} was lost")
+
+    def _claim(self, place: Place, placed: Pod) -> None:
+        """A queue's usage has the pod until it is evicted, and the placeholder from then on."""
+        place.claim = self._planner.hold_place(replace(placed, reserved=not place.begun))
+
+    def _check_offers(self, place: Place, member: Member) -> None:
+        """kube-scheduler counts the old pod until it is gone, and may offer the node only then."""
+        tried = member.rejected.tried if member.rejected else set()
+        if place.pod.uid in self._cluster.placed:
+            tried.discard(place.node)
+        elif place.node in tried:
+            self._go_back(place, f"kube-scheduler does not offer {place.node}")
 
     def _replacement_of(self, place: Place) -> Pod | None:
         siblings = self._cluster.pods.having(controller_key, controller_key(place.pod))
@@ -125,14 +133,14 @@ class Places:
         return placed is not None and not placed.reserved
 
     def _hand_over(self, place: Place, member: Member) -> None:
+        self._let_go(place, "")
         if (placed := self._on_its_node(place, member.pod)) is None:
             self._go_back(place, f"{member.pod.key} does not fit on {place.node}")
             if place in self.open:
                 self._hand_over(place, member)
             return
-        self._let_go(place, "")
-        plan = Plan(Purpose.ADMISSION, needed=1, hold=ALL_BUT_SYSTEM_CRITICAL, pinned=True)
-        place.steering = plan
+        plan = Plan(Purpose.ADMISSION, needed=1, hold=ALL_BUT_SYSTEM_CRITICAL)
+        place.steering, member.pinned_to = plan, place.node
         self._planner.start(plan, [placed], displace=False)
 
     def _go_back(self, place: Place, why: str) -> None:
@@ -142,21 +150,21 @@ class Places:
         place.node = place.pod.node_name
         if place.replacement and place.replacement.uid not in self._units.members:
             place.replacement = None
-        for plan in [each for each in self._planner.plans if place.pod.uid in each.moved]:
-            self._planner.cancel(plan, why)
+        if place.plan:
+            self._planner.cancel(place.plan, why)
         if gone_back or (placed := self._on_its_node(place, placeholder(place.pod))) is None:
             self.release(place, why)
         else:
-            place.claim = self._planner.hold_place(placed, self)
+            self._claim(place, placed)
 
     def _on_its_node(self, place: Place, pod: Pod) -> Pod | None:
-        """The pod in the place, if it fits there once the old pod has gone."""
+        """The pod in the place, if it fits there once all that are leaving or moving have gone."""
         if (node := self._cluster.nodes.get(place.node)) is None:
             return None
         try:
-            with self._evaluator.view(pod):
-                for uid in (place.pod.uid, placeholder(place.pod).uid):
-                    self._cluster.lift(uid)
+            with self._planner.after_departures([pod.on(place.node, {})]):
+                for each in (place.pod, *self._planner.in_reserved_room()):
+                    self._cluster.lift(each.uid)
                 return (
                     self._evaluator.assign(pod, node) if self._evaluator.fits(pod, node) else None
                 )
@@ -168,4 +176,6 @@ class Places:
             self._planner.release_place(place.claim, End.FAILED if why else End.REPLACED, why)
         if place.steering:
             self._planner.cancel(place.steering, why)
+        if member := self._units.members.get(place.replacement.uid) if place.replacement else None:
+            member.pinned_to = ""
         place.claim = place.steering = None

@@ -22,7 +22,7 @@ PLACEHOLDER = "place-for/"
 
 
 def placeholder(pod: Pod) -> Pod:
-    """What stands for the pod's replacement. It is no queue's usage."""
+    """What stands for the pod's replacement. While the pod runs, it is no queue's usage."""
     return replace(pod.unbound(), uid=PLACEHOLDER + pod.uid, reserved=True)
 
 

@@ -63,17 +63,22 @@ class Evaluator:
 
     @contextmanager
     def view(self, pod: Pod, *, beside_claims: bool = False) -> Iterator[None]:
-        """A trial without the pod itself, and without the soft claims that give way to it."""
+        """A trial without the pod itself, and without the soft claims that give way to it.
+
+        All give way to a pinned pod. They have left room for it, and may count on pods that leave.
+        """
         with self._cluster.trial():
             self._cluster.lift(pod.uid)
             for hold, claims in () if beside_claims else self._ledger.by_hold.items():
-                for uid in claims if hold.yields_to(pod) else ():
+                for uid in claims if self._pinned_to(pod) or hold.yields_to(pod) else ():
                     if not (isinstance(hold, UpTo) and self.same_gang(pod, uid)):
                         self._cluster.lift(uid)
             yield
 
     def tries_beside_claims(self, pod: Pod) -> bool:
         """Whether to look for room beside the claims that give way, before lifting them all."""
+        if self._pinned_to(pod):  # It must not pick a device that is held for another pod.
+            return True
         if len(self._ledger.soft) <= MANY_CLAIMS or follows_binds(pod):
             return False
         groups = self._ledger.by_hold.items()
@@ -98,8 +103,8 @@ class Evaluator:
                 unresolvable=True,
             )
             verdicts.add(domain.plugin, rejection)
-        if (member := self._units.members.get(pod.uid)) and member.plan and member.plan.pinned:
-            elsewhere = ~nodes.pick(self._cluster.named([member.planned_node]))
+        if name := self._pinned_to(pod):
+            elsewhere = ~nodes.pick(self._cluster.named([name]))
             verdicts.add(QUEUE, Rejection(elsewhere, NOT_ITS_PLACE, unresolvable=True))
         return verdicts
 
@@ -194,6 +199,10 @@ class Evaluator:
             best = (scores.total == extremes(scores.total)[1]).nonzero()[0]
         position = int(verdicts.fits.nonzero()[0][best[self.random.randrange(len(best))]])
         return Choice(verdicts, scores, position, pipeline.assign(pod, nodes[position]))
+
+    def _pinned_to(self, pod: Pod) -> str:
+        member = self._units.members.get(pod.uid)
+        return member.pinned_to if member else ""
 
     def _lift_uncertain(self, pod: Pod) -> bool:
         """Lift the nominated pods, and those in reserved room if they could satisfy this one."""

@@ -191,6 +191,7 @@ class Preemption:
         def barred(victim: Pod) -> bool:
             # Room that is still being cleared would be lost with the plan that clears it.
             clearing = (plan := self.plan_of(victim)) is not None and bool(plan.leaving)
+            clearing |= self._planner.is_held_for_moves(victim.uid)
             foreign = victim.uid in own or not serves(victim)
             return clearing or foreign or self.leaving.is_refused(victim)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.gangs.membership import PodGroups
-from pilotage.engine.ledger import Ledger
+from pilotage.engine.ledger import Ledger, State
 from pilotage.engine.preemption.costs import VictimCost
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
@@ -67,7 +67,7 @@ class LowerPriority:
         if victim.spec.priority >= pod.spec.priority or victim.terminating or self._barred(victim):
             return False
         # The soft claims that give way to the pod are lifted. A turn in the queue stands.
-        if victim.uid in self._ledger.soft and not victim.reserved:
+        if (claim := self._ledger.soft.get(victim.uid)) and claim.state is not State.HELD:
             return False
         group = self._groups.by_member.get(pod.uid)
         return not (group and victim.uid in group.members)

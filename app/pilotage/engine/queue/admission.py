@@ -56,7 +56,7 @@ class Admission:
 
     def may_preempt(self, member: Member) -> bool:
         """Nobody is evicted for a unit that would not be admitted, or that moves make room for."""
-        if member.awaits_moves or (member.plan and member.plan.pinned):
+        if member.awaits_moves or member.pinned_to:
             return False
         if not member.unit.queued or member.on_its_way:
             return True
