@@ -244,6 +244,12 @@ def test_by_price_the_dearest_node_goes(defragment):
     assert defragment(objects, (), "--among", "a")["emptied"] == ["a"]
 
 
+def test_a_node_that_is_kept_by_the_limit_of_moves_says_so(defragment):
+    objects = [node("a", gpu=4), node("b", gpu=4), served("p", "a"), fixed("f", "b")]
+    answer = defragment(objects, (), "--empty-nodes", "--max-moves", "0")
+    assert answer["kept"]["a"] == "it would take over 0 move(s) in all"
+
+
 def test_a_budget_only_slows_the_emptying_of_nodes_unless_it_allows_nothing(defragment):
     web = [served(f"web-{i}", "a", of="web", labels={"app": "web"}) for i in range(3)]
     objects = [node("a", gpu=4), node("b", gpu=4), *web, fixed("f", "b")]
@@ -264,6 +270,7 @@ def test_nodes_of_the_control_plane_and_marked_ones_stay(defragment):
         ("price", "$3", "price of node a must be a number of 0 or more"),
         ("price", "nan", "must be a number"),
         ("prize", "1", "no node has the label or annotation 'prize'. Did you mean"),
+        ("", "1", "--price needs the key"),
     ],
 )
 def test_a_bad_price_is_refused(defragment, key, price, message):

@@ -3,13 +3,14 @@
 import pytest
 
 from pilotage.framework import ApiError, Plugin
+from pilotage.insight.diagnosis import diagnose, finish
 from pilotage.testing import node, pod
 from tests.support.gpus import hami_node, mib_by_device, share
 from tests.support.objects import ENDS, GATED, budget, created, made_by, manifest, member, running
 from tests.support.recording import RecordedRig
 from tests.support.rig import Rig
 from tests.support.teams import team
-from tests.unit.test_defragment import served
+from tests.unit.test_defragment import fixed, served
 from tests.unit.test_moves import NOW, cluster, replacement, rig_of, run, waiting
 
 pytestmark = pytest.mark.anyio
@@ -101,7 +102,7 @@ async def test_the_units_room_is_not_reclaimed_halfway():
     assert rig.claims["big"] == ("nominated", "a")
 
 
-async def test_a_replacement_does_not_take_the_device_that_is_held_for_the_unit():
+async def test_a_placeholder_holds_a_device_of_its_new_node():
     def on(name, node_name, device, mib):
         marks = {"hami.io/vgpu-devices-allocated": f"GPU-{node_name}-{device},NVIDIA,{mib},0:;"}
         return running(share(name, mib, node=node_name, annotations=marks))
@@ -140,7 +141,20 @@ async def test_no_pod_goes_once_a_later_one_can_no_longer_move(why):
     else:
         rig.add(served(last, "a", annotations={"pilotage/movable": "false"}))
     await replace_all(rig)
+    await run(rig, 150)
     assert (len(rig.evicted), rig.claims) == (1, {})
+
+
+async def test_a_plan_that_has_begun_waits_a_while_for_a_pod_that_cannot_move_just_now():
+    smalls = [served(name, "a", labels={"app": "web"}) for name in "pq"]
+    rig = rig_of(*cluster(*smalls), waiting())
+    await run(rig)
+    rig.add(budget("web", {"app": "web"}, 0))
+    await replace_all(rig)
+    await run(rig, 30)
+    rig.add(budget("web", {"app": "web"}, 1))
+    await run(rig)
+    assert sorted(rig.evicted) == ["p", "q"]
 
 
 async def test_an_eviction_whose_answer_is_lost_still_has_its_place():
@@ -230,3 +244,29 @@ async def test_a_recording_of_moves_is_replayed_without_a_change(tmp_path):
     await run(rig)
     assert (await rig.schedule("big"))["big"] == "a"
     assert (await rig.replay())["changed"] == []
+
+
+async def test_nothing_moves_for_a_unit_that_would_then_exceed_its_queues_limit():
+    """It is admitted because it could preempt within its queue."""
+    objects = *cluster(served("p", "a"), served("q", "a")), waiting(priority=5)
+    rig = with_queues(*objects, queues=[team("default", limit=7)])
+    await run(rig)
+    assert rig.evicted == []
+
+
+async def test_no_pod_goes_to_a_place_that_only_a_terminating_pod_would_free():
+    rig = rig_of(*cluster(served("p", "a"), served("q", "a")), waiting())
+    await run(rig)
+    rig.change("stays", terminating=True)
+    rig.add(fixed("foreign", "b"))
+    await replace_all(rig)
+    assert len(rig.evicted) == 1
+
+
+async def test_diagnose_does_not_count_a_held_place_as_a_replica():
+    zones = ("a", "z1", 4), ("b", "z1", 4), ("c", "z2", 0)
+    nodes = [node(name, zone=zone, gpu=gpus) for name, zone, gpus in zones]
+    rig = rig_of(*nodes, served("p", "a"), served("q", "a"), fixed("stays", "b", 2), waiting())
+    await run(rig)
+    report = finish(diagnose(rig.engine)).as_json()
+    assert "one-zone" not in [each["check"] for each in report["findings"]]

@@ -33,14 +33,14 @@ def defragment(
         ),
     ] = None,
     price: Annotated[
-        str,
+        str | None,
         Option(
             "--price",
             metavar="KEY",
             show_default=False,
             help="Empty the nodes that cost most, by this label or annotation.",
         ),
-    ] = "",
+    ] = None,
     max_moves: Annotated[
         int | None, Option("--max-moves", metavar="N", min=0, help="The most moves in all.")
     ] = None,
@@ -62,6 +62,8 @@ def defragment(
       pilotage defragment -f job.yaml -o json
       pilotage defragment --empty-nodes --among pool=gpu
     """
+    if price is not None and not price.strip():
+        raise BadInput("--price needs the key of a label or an annotation")
     emptying = empty_nodes or bool(among or price)
     if emptying and (files or namespace):
         raise BadInput("-f and -n name pods to start, and do not go with emptying nodes")
@@ -71,7 +73,7 @@ def defragment(
     notes = source.contents.notes
     if emptying:
         names = select_nodes(engine.cluster, among, "--among") if among else engine.cluster.nodes
-        answer = moves.moves_to_empty(engine, names, price, max_moves)
+        answer = moves.moves_to_empty(engine, names, price or "", max_moves)
         if waiting := sum(each.pending for each in engine.cluster.pods.values()):
             notes.append(f"{waiting:,} pending pod(s) may need this room too")
     elif files:

@@ -27,7 +27,9 @@ def _starting(answer: Json) -> Iterator[RenderableType]:
         nodes = by_value({key: each["node"] for key, each in placed.items()})
         rows = [(node, some_of(keys, MAX_NAMES)) for node, keys in sorted(nodes.items())]
         starts = counted(len(placed), "pod starts", "pods start")
-        yield from section(f"Then {starts}" if moves else f"{starts} as it is", "bold green", rows)
+        yield from section(
+            f"Then {starts}" if moves else f"{starts} without a move", "bold green", rows
+        )
     if pending:
         rows = [(some_of(keys, 2), why) for why, keys in by_value(pending).items()]
         yield from section(f"No moves help {counted(len(pending), 'pod')}", "bold red", rows)

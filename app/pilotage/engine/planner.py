@@ -201,9 +201,10 @@ class Planner:
             uid in each.requested for each in self.plans if each.purpose is not Purpose.MOVES
         )
 
-    def in_reserved_room(self) -> list[Pod]:
-        """The pods of reservations, which are in room that is not free yet."""
-        return [each.pod for each in self._ledger.soft.values() if each.state is State.HELD]
+    def waiting_for_room(self) -> list[Pod]:
+        """The pods whose held room is not free yet, but for those that pods are moved for."""
+        plans = (each for each in self.plans if each.purpose is not Purpose.MOVES)
+        return [pod for e in plans if e.leaving or e.state is State.HELD for pod in e.placed]
 
     def is_held_for_moves(self, uid: str) -> bool:
         """Whether it is a placeholder, a replacement, or a pod that others are moved for."""

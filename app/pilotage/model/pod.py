@@ -48,7 +48,7 @@ class Pod(Object):
     deletion_time: float | None = None
     # A container cannot be started, as when its image cannot be pulled.
     stalled: bool = False
-    # It only stands on its node for a reservation, while others end.
+    # It only stands on its node for a reservation, or for a running pod that is to move there.
     reserved: bool = False
     # The text of `pilotage/decision`, which anyone may have written. It is only for showing.
     decision: str = ""

@@ -70,7 +70,14 @@ class Emptying:
     def _outcome(self, moves: list[Relocation]) -> Emptied:
         """The moves have been made in this trial."""
         empty = [name for name in self._pods if not self._needing_a_node(name)]
-        needed = dict.fromkeys(self._pods.keys() - empty, "its room is needed")
+        left, too_many = (
+            self._limit - len(moves),
+            f"it would take over {self._limit} move(s) in all",
+        )
+        needed = {
+            name: too_many if len(self._pods[name]) > left else "its room is needed"
+            for name in self._pods.keys() - empty
+        }
         return Emptied(empty, moves, dict(sorted((needed | self._kept).items())))
 
     def _one_by_one(self) -> list[Relocation]:

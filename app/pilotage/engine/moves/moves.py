@@ -49,6 +49,11 @@ class Run:
         return [each for each in self.places if each.begun]
 
     @property
+    def deadline(self) -> float:
+        """That of the latest move. Before the first, it has passed."""
+        return max((each.deadline for each in self.begun), default=-math.inf)
+
+    @property
     def to_come(self) -> list[Place]:
         return [each for each in self.places if not each.begun]
 
@@ -126,10 +131,12 @@ class Moves:
             run.due = until
             if self._is_due(run):
                 self._planner.cancel(run.plan, "a move took too long")
-        elif run.to_come:
-            self._planner.run(run.plan, self._evict(run, run.to_come[0]))
-        else:
+        elif not run.to_come:
             self._let_in(run)
+        elif self._clock.now() < run.deadline and self._who_cannot_move(run):
+            run.due = run.deadline  # That may pass, and giving up would waste the moves so far.
+        else:
+            self._planner.run(run.plan, self._evict(run, run.to_come[0]))
 
     def _problem(self, run: Run) -> str:
         for place in run.to_come:
@@ -151,6 +158,16 @@ class Moves:
                 if not (now and now.ready):
                     return place.deadline + READY_SECONDS
         return None
+
+    def _who_cannot_move(self, run: Run) -> str:
+        """A workload that had a pod moved may be recovering, so it is asked only in its turn."""
+        moved = [each.pod for each in run.begun]
+        movable, owners = self._finder.movable(run.rule, moved), {each.owner for each in moved}
+        first, *later = (self._cluster.placed[each.pod.uid] for each in run.to_come)
+        for pod in (first, *(each for each in later if each.owner not in owners)):
+            if why := movable.why_not(pod):
+                return f"{pod.key} cannot move: {why}"
+        return ""
 
     def _let_in(self, run: Run) -> None:
         """From here on it is a plan like any whose victims have gone."""
@@ -224,14 +241,9 @@ class Moves:
         if self._finder.fits_without_moves(run.request, held):
             return "room has come free"
         pods = [self._cluster.placed[each.pod.uid] for each in left]
-        movable = self._finder.movable(run.rule, moved=[each.pod for each in run.begun])
-        # A workload that has had a pod moved may still be recovering when its next is far off.
-        recovering = {each.pod.owner for each in run.begun}
-        for pod in (pods[0], *(each for each in pods[1:] if each.owner not in recovering)):
-            if why := movable.why_not(pod):
-                return f"{pod.key} cannot move: {why}"
-        others = *self._finder.leaving(), *self._planner.in_reserved_room()
-        with trials.after([*members, *held, *others]):
+        if why := self._who_cannot_move(run):
+            return why
+        with trials.after([*members, *held, *self._planner.waiting_for_room()]):
             if not run.vet():
                 return "the queue no longer asks for it"
             moves = trials.in_order([(p, e.node) for p, e in zip(pods, left, strict=True)])

@@ -163,7 +163,7 @@ class Places:
             return None
         try:
             with self._planner.after_departures([pod.on(place.node, {})]):
-                for each in (place.pod, *self._planner.in_reserved_room()):
+                for each in (place.pod, *self._planner.waiting_for_room()):
                     self._cluster.lift(each.uid)
                 return (
                     self._evaluator.assign(pod, node) if self._evaluator.fits(pod, node) else None

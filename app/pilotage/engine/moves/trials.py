@@ -22,8 +22,8 @@ PLACEHOLDER = "place-for/"
 
 
 def placeholder(pod: Pod) -> Pod:
-    """What stands for the pod's replacement. While the pod runs, it is no queue's usage."""
-    return replace(pod.unbound(), uid=PLACEHOLDER + pod.uid, reserved=True)
+    """What stands for the pod's replacement."""
+    return replace(pod.unbound(), uid=PLACEHOLDER + pod.uid)
 
 
 class Relocation(NamedTuple):
@@ -106,8 +106,7 @@ class Trials:
 
     def taking(self, pod: Pod, nodes: Nodes) -> Nodes:
         """The other nodes that take the replacement of a pod that has been lifted."""
-        # The replacement counts against its queue, though the placeholder will not.
-        fits = self.evaluator.filter(replace(placeholder(pod), reserved=False), nodes).fits
+        fits = self.evaluator.filter(placeholder(pod), nodes).fits
         return nodes.where(fits & ~nodes.pick(self.cluster.named([pod.node_name])))
 
     def move(self, pod: Pod, nodes: Nodes) -> Relocation | None:

@@ -57,7 +57,7 @@ def _sums(cluster: Cluster, readings: Readings) -> Steps[dict[tuple[str, str], _
         measured = [
             (workload_of(pod), pod.spec.demand.held, usage)
             for pod in node.pods
-            if (usage := readings.pod_usage(pod))
+            if not pod.reserved and (usage := readings.pod_usage(pod))
         ]
         whole = [(f"Node {node.name}", node.requested, readings.node_usage(node))]
         for name, requests, usage in measured or whole:

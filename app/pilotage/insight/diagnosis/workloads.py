@@ -66,7 +66,7 @@ def _spreads(engine: Engine) -> Steps[dict[str, _Spread]]:
         zone = node.labels.get(ZONE, "")
         for pod in node.pods:
             replicated = pod.owner and pod.owner[:2] in CONTROLLERS
-            if replicated and not pod.terminating and not engine.status.gang_of(pod):
+            if replicated and not (pod.terminating or pod.reserved or engine.status.gang_of(pod)):
                 if (spread := spreads.get(name := workload_of(pod))) is None:
                     spread = spreads[name] = _Spread(node.name, zone)
                 spread.replicas += 1
