@@ -4,6 +4,7 @@ import pytest
 
 from pilotage.framework import ApiError, Plugin
 from pilotage.insight.diagnosis import diagnose, finish
+from pilotage.insight.explainer import Explainer
 from pilotage.testing import node, pod
 from tests.support.gpus import hami_node, mib_by_device, share
 from tests.support.objects import ENDS, GATED, budget, created, made_by, manifest, member, running
@@ -270,3 +271,11 @@ async def test_diagnose_does_not_count_a_held_place_as_a_replica():
     await run(rig)
     report = finish(diagnose(rig.engine)).as_json()
     assert "one-zone" not in [each["check"] for each in report["findings"]]
+
+
+async def test_explain_offers_no_preemption_while_pods_are_moved():
+    rig = rig_of(*cluster(served("p", "a"), served("q", "a")), waiting(priority=5))
+    await run(rig)
+    with Explainer(rig.engine).explaining(rig.pod("big")) as explanation:
+        (note,) = explanation.as_json()["notes"]
+    assert "while pods are moved" in note

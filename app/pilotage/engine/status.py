@@ -146,6 +146,8 @@ class Status:
 
     def waits_for(self, pod: Pod) -> list[Pod] | None:
         """The pods that are to leave for this one or its gang. `None` if it has no such plan."""
+        if (member := self._parts.units.members.get(pod.uid)) and member.awaits_moves:
+            return []  # Pods that are moved are no victims, and it gets none meanwhile.
         plan = self._parts.preemption.plan_of(pod)
         return plan.leaving if plan else None
 

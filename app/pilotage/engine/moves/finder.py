@@ -37,7 +37,7 @@ def limit_of(rule: Rule | None) -> int:
 
 
 class Finder:
-    """`resting` has, for each workload that had a pod moved, when its next may be."""
+    """`resting` has the end of the cool-down of each workload that had a pod moved."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Finder:
         self._leaving = leaving
 
     def movable(self, rule: Rule | None, moved: Iterable[Pod] = ()) -> Movable:
-        """The workloads of the pods that this plan has `moved` do not rest yet."""
+        """The cool-down does not apply to the workloads that this plan has `moved` pods of."""
         own = set(map(controller_key, moved))
 
         def at_rest(pod: Pod) -> str:
@@ -118,5 +118,5 @@ class Finder:
         with suppress(PluginError):
             status = self._gangs.status_of(group, pod)
             if isinstance(status, GangStatus) and not (status.gang.topology or status.gang.levels):
-                return "" if len(status.placed) > 1 else "all that runs of a gang"
+                return "" if len(status.placed) > 1 else "the only running member of its gang"
         return "in a gang that must stay close together"

@@ -23,12 +23,13 @@ from pilotage.engine.tasks import Tasks
 from pilotage.engine.units import Member, Unit
 from pilotage.framework import Move
 
-# A search that found nothing is repeated after this long for each trial that it took, so that a
-# simulated clock gives the same. Unless room was freed, it waits at least for the last.
+# After a search that found nothing, the next waits this long for each trial that was made. Trials
+# are counted instead of time, so that a simulation behaves as a server does.
 SECONDS_A_TRIAL = 1.0
 LONGEST_SECONDS = 120.0
+# The shortest wait if no room has been freed since.
 UNCHANGED_SECONDS = 60.0
-# In a server, a search pauses for as long after this much work.
+# In a server, a search works for this long and then pauses for as long.
 SLICE_SECONDS = 0.001
 
 
@@ -39,7 +40,7 @@ class _Failure(NamedTuple):
 
 
 class Moving:
-    """Unless it `acts`, it only reports. Unless it is `live`, a search ends before it returns."""
+    """It searches only if it `acts`. If it is `live`, searches run in the background."""
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class Moving:
         return next((Rule(hook, each) for hook, each in given if isinstance(each, Move)), None)
 
     def not_before(self, entry: Entry, rule: Rule) -> float:
-        """A plan's or a search's end frees room, so the walk comes again without being told."""
+        """When the unit may next search. The end of another plan or search starts a new walk."""
         if not self.acts or self._searching or self._moves.current or entry.unit.evicted_in_vain:
             return math.inf
         due = max(rule.move.after, entry.unit.move_after, self._rests_until)
@@ -94,7 +95,7 @@ class Moving:
     def comes_first(self, entry: Entry) -> bool:
         """Whether to hold back an eviction for the unit, because moves may do.
 
-        The unit then need not have waited. One search that finds nothing settles it.
+        This search does not wait for the rule's time, and each unit gets only one.
         """
         unit, now = entry.unit, self._clock.now()
         if not self.acts or unit.tried_moves or now < unit.move_after or self._moves.current:
