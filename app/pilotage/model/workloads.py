@@ -58,7 +58,8 @@ def _replication_controller(meta: Meta, fields: Fields) -> Controller:
     return Controller(*meta, selector, replicas, node_name=_template_node(spec))
 
 
-_SAVED = ("spec.selector", "spec.replicas", "spec.template.spec.nodeName")
+# Not the template's node: a recording that lacks a saved field is taken to lack the whole kind.
+_SAVED = ("spec.selector", "spec.replicas")
 REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets", _controller, _SAVED)
 STATEFUL_SET = Kind(
     "apps/v1", "StatefulSet", "statefulsets", _controller, (*_SAVED, "spec.podManagementPolicy")
