@@ -5,7 +5,7 @@ import pytest
 from pilotage.insight import moves
 from pilotage.model import BadInput
 from pilotage.testing import node, pod
-from tests.support import churned
+from tests.support import churned, devices
 from tests.support.applied import workload
 from tests.support.diagnosis import engine_of, report_of
 from tests.support.objects import RACK, affinity, budget, gang, made_by, manifest, running
@@ -170,6 +170,17 @@ def test_a_pod_that_holds_a_port_moves_although_there_is_room():
     assert short(plan(node("a", gpu=1), node("b"), *pods)) == [("proxy", "a", "b")]
 
 
+@pytest.mark.parametrize(
+    ("taints", "moved"), [([], 1), ([{"key": "k", "effect": "NoSchedule"}], 0)]
+)
+def test_nothing_is_moved_for_a_device_that_is_not_fully_known(taints, moved):
+    served_by_dra = devices.device_class(extendedResourceName=GPU)
+    gpus = devices.resource_slice("a", devices.gpus(1, more={"taints": taints}))
+    pods = served("small", "a", None, cpu=6), pod("big", gpu=1, cpu=60)
+    answer = plan(served_by_dra, node("a", cpu=64), gpus, node("b"), *pods)
+    assert len(answer["moves"]) == moved
+
+
 def test_a_gang_gets_its_room_in_one_rack():
     """The two cheapest nodes are in different racks."""
     nodes = [node(n, gpu=4, labels={"rack": n[0]}) for n in ("a1", "a2", "b1", "b2", "c1")]
@@ -244,6 +255,12 @@ def test_by_price_the_dearest_node_goes(defragment):
     assert defragment(objects, (), "--among", "a")["emptied"] == ["a"]
 
 
+def test_a_node_that_is_kept_by_the_limit_of_moves_says_so(defragment):
+    objects = [node("a", gpu=4), node("b", gpu=4), served("p", "a"), fixed("f", "b")]
+    answer = defragment(objects, (), "--empty-nodes", "--max-moves", "0")
+    assert answer["kept"]["a"] == "it would take over 0 move(s) in all"
+
+
 def test_a_budget_only_slows_the_emptying_of_nodes_unless_it_allows_nothing(defragment):
     web = [served(f"web-{i}", "a", of="web", labels={"app": "web"}) for i in range(3)]
     objects = [node("a", gpu=4), node("b", gpu=4), *web, fixed("f", "b")]
@@ -264,6 +281,7 @@ def test_nodes_of_the_control_plane_and_marked_ones_stay(defragment):
         ("price", "$3", "price of node a must be a number of 0 or more"),
         ("price", "nan", "must be a number"),
         ("prize", "1", "no node has the label or annotation 'prize'. Did you mean"),
+        ("", "1", "--price needs the key"),
     ],
 )
 def test_a_bad_price_is_refused(defragment, key, price, message):
