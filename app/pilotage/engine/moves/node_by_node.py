@@ -56,8 +56,7 @@ class NodeByNode:
         return draft
 
     def _without_moves(self, member: Pod, scope: list[str]) -> Pod | None:
-        rows = self._cluster.rows_of(scope)
-        nodes = self._cluster.at(rows[rows >= 0])
+        nodes = self._cluster.known(scope)
         if not (feasible := nodes.where(self._evaluator.filter(member, nodes).fits)):
             return None
         fullest = feasible[int(self._trials.spare(member, feasible).argmin())]

@@ -22,8 +22,8 @@ PLACEHOLDER = "place-for/"
 
 
 def placeholder(pod: Pod) -> Pod:
-    """What stands for the pod's replacement. It is no queue's usage."""
-    return replace(pod.unbound(), uid=PLACEHOLDER + pod.uid, reserved=True)
+    """What stands for the pod's replacement."""
+    return replace(pod.unbound(), uid=PLACEHOLDER + pod.uid)
 
 
 class Relocation(NamedTuple):
@@ -106,8 +106,8 @@ class Trials:
 
     def taking(self, pod: Pod, nodes: Nodes) -> Nodes:
         """The other nodes that take the replacement of a pod that has been lifted."""
-        # The replacement counts against its queue, though the placeholder will not.
-        fits = self.evaluator.filter(replace(placeholder(pod), reserved=False), nodes).fits
+        new = placeholder(pod)
+        fits = self.evaluator.filter(new, nodes).fits & ~self.evaluator.unknown_on(new, nodes)
         return nodes.where(fits & ~nodes.pick(self.cluster.named([pod.node_name])))
 
     def move(self, pod: Pod, nodes: Nodes) -> Relocation | None:
@@ -160,4 +160,13 @@ class Trials:
 
     def all_fit(self, placed: Sequence[Pod]) -> bool:
         """Whether each would be let in beside all the others, which are in their places."""
-        return all(map(self.evaluator.fits_where_placed, placed))
+        return all(self.evaluator.fits_where_placed(e) and self._is_sure(e) for e in placed)
+
+    def _is_sure(self, placed: Pod) -> bool:
+        """Nothing is moved on a guess about devices."""
+        if not self.cluster.devices.wanted_by(placed):
+            return True
+        with self.after([placed]):
+            return not self.evaluator.unknown_on(
+                placed, self.cluster.known([placed.node_name])
+            ).any()
