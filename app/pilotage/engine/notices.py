@@ -23,7 +23,8 @@ from pilotage.engine.plan import Purpose
 from pilotage.engine.planner import Planner
 from pilotage.engine.queue.listing import Listing, start_in_words, waiting_for
 from pilotage.engine.runtime.profiles import Profiles
-from pilotage.engine.units import Member, Notice, Unit, Units
+from pilotage.engine.unit import Member, Notice, Unit
+from pilotage.engine.units import Units
 from pilotage.framework import Api, ApiError, Reject
 from pilotage.model import Pod
 

@@ -14,7 +14,8 @@ from pilotage.engine.ledger import ALL_BUT_SYSTEM_CRITICAL, Claim, End, Ledger, 
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.tasks import Tasks
-from pilotage.engine.units import Member, Units
+from pilotage.engine.unit import Member
+from pilotage.engine.units import Units
 from pilotage.model import Pod
 
 # How long a plan waits for its victims to start leaving, and for its pods once they have left.

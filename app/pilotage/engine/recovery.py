@@ -16,7 +16,8 @@ from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.planner import Planner
 from pilotage.engine.preemption.saved_plans import SavedPlans
 from pilotage.engine.runtime.profiles import Profiles
-from pilotage.engine.units import Member, Units
+from pilotage.engine.unit import Member
+from pilotage.engine.units import Units
 
 
 class Recovery:

@@ -18,7 +18,7 @@ from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.tasks import Tasks
 from pilotage.engine.uncached import UncachedNodes
-from pilotage.engine.units import Member
+from pilotage.engine.unit import Member
 from pilotage.framework import Reject
 from pilotage.model import Pod
 

@@ -15,7 +15,7 @@ from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.preemption.proposals import Victims
 from pilotage.engine.queue.queue import NOT_ITS_TURN
 from pilotage.engine.runtime.results import Verdicts
-from pilotage.engine.units import Member
+from pilotage.engine.unit import Member
 from pilotage.framework import SKIP, Reject
 from pilotage.model import Pod
 

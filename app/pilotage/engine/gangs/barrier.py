@@ -7,7 +7,8 @@ from pilotage.engine.gangs.gangs import Gangs
 from pilotage.engine.plan import Barrier, Plan
 from pilotage.engine.planner import Planner
 from pilotage.engine.uncached import UncachedNodes
-from pilotage.engine.units import Member, Units
+from pilotage.engine.unit import Member
+from pilotage.engine.units import Units
 from pilotage.framework import Api, ApiError
 
 # In kube-scheduler's message, the reasons that another member's bind may end.

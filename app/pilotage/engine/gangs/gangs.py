@@ -21,7 +21,8 @@ from pilotage.engine.plan import Barrier, Plan, Purpose
 from pilotage.engine.planner import Planner
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.results import Verdicts
-from pilotage.engine.units import Member, Refusal, Unit, Units, follows_binds
+from pilotage.engine.unit import Member, Refusal, Unit
+from pilotage.engine.units import Units, follows_binds
 from pilotage.framework import Reject
 from pilotage.model import Pod
 

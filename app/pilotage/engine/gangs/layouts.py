@@ -13,7 +13,8 @@ from pilotage.engine.placement.request import GangLayout, GangRequest
 from pilotage.engine.placement.topology.bonds import domain_around, required_domains
 from pilotage.engine.plan import Domain
 from pilotage.engine.runtime.profiles import Profiles
-from pilotage.engine.units import Member, Units
+from pilotage.engine.unit import Member
+from pilotage.engine.units import Units
 from pilotage.framework import Reject
 from pilotage.model import Pod
 

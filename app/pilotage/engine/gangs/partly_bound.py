@@ -10,7 +10,8 @@ from pilotage.engine.gangs.status import GangStatus
 from pilotage.engine.ledger import Claim, End, Ledger
 from pilotage.engine.planner import Planner
 from pilotage.engine.runtime.profiles import Profiles
-from pilotage.engine.units import Unit, Units
+from pilotage.engine.unit import Unit
+from pilotage.engine.units import Units
 from pilotage.framework import Reject
 
 

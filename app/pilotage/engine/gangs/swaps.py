@@ -4,7 +4,7 @@ from pilotage.cluster import Cluster, NodeInfo, Nodes
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.placement.shapes import same_spec
 from pilotage.engine.planner import Planner
-from pilotage.engine.units import Member
+from pilotage.engine.unit import Member
 from pilotage.model import Pod
 
 

@@ -17,6 +17,7 @@ _KEEP_MARKS = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
 }
 NODES_OWN = "belongs to its node"
+NOT_RUNNING = "still being placed"
 _BUDGET, _JOB = "disruption budget", "the retry limit of Job"
 
 # Says why a pod stays, or nothing.
@@ -55,7 +56,7 @@ class Movable:
     def why_not(self, pod: Pod) -> str:
         known = self._cluster.pods.get(pod.key)
         if not (known and known.uid == pod.uid and known.node_name):
-            return "still being placed"
+            return NOT_RUNNING
         if (why := self._reasons.get(pod.uid)) is None:
             why = self._reasons[pod.uid] = (
                 _never(pod)

@@ -19,7 +19,8 @@ from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.planner import PATIENCE_SECONDS, Planner
 from pilotage.engine.preemption.evictions import RETRY_SECONDS, Evictions
 from pilotage.engine.runtime.watchdog import watchdog
-from pilotage.engine.units import Member, Units
+from pilotage.engine.unit import Member
+from pilotage.engine.units import Units
 from pilotage.framework import Api, ApiError, evict_all
 from pilotage.model import POD, Pod
 

@@ -12,7 +12,8 @@ from pilotage.engine.moves.trials import Relocation, placeholder
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.planner import Planner
-from pilotage.engine.units import Member, Units
+from pilotage.engine.unit import Member
+from pilotage.engine.units import Units
 from pilotage.model import Pod
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pilotage.cluster import NodeInfo, Nodes
-from pilotage.engine.moves.movable import NODES_OWN, Movable
+from pilotage.engine.moves.movable import NODES_OWN, NOT_RUNNING, Movable
 from pilotage.engine.moves.trials import Trials
 from pilotage.engine.placement.request import GangRequest
 from pilotage.engine.steps import Search
@@ -74,7 +74,7 @@ def survey(trials: Trials, movable: Movable, request: GangRequest) -> Search[Sur
         if not prospect.at_best or trials.shares_devices(largest):
             for pod in (each for each in node.pods if each.uid not in own):
                 why = movable.why_not(pod)
-                if why not in ("", NODES_OWN) and _is_in_the_way(pod, node, largest):
+                if why not in ("", NODES_OWN, NOT_RUNNING) and _is_in_the_way(pod, node, largest):
                     found.staying.setdefault(why, []).append(pod.key)
         if (work := work + len(node.pods) + 1) > _PODS_A_STEP:
             work = 0

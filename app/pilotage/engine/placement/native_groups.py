@@ -11,7 +11,7 @@ from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.ledger import Ledger
 from pilotage.engine.placement.evaluator import Choice, Evaluator
 from pilotage.engine.runtime.results import Verdicts
-from pilotage.engine.units import Member
+from pilotage.engine.unit import Member
 from pilotage.framework import upstream
 from pilotage.model import Pod
 

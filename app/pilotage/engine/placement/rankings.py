@@ -7,7 +7,7 @@ from pilotage.engine.history import Objection
 from pilotage.engine.placement.auditor import Auditor
 from pilotage.engine.placement.evaluator import Choice
 from pilotage.engine.runtime.results import Ranked, Scores
-from pilotage.engine.units import Member, Ranking
+from pilotage.engine.unit import Member, Ranking
 from pilotage.framework.policy import Policy
 from pilotage.model import Json, Pod
 from pilotage.model.decision import DECISION, written

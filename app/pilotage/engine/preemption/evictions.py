@@ -18,7 +18,8 @@ from pilotage.engine.preemption.saved_plans import SavedPlans
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.watchdog import watchdog
 from pilotage.engine.tasks import Tasks
-from pilotage.engine.units import OUTDATED, Member, Units
+from pilotage.engine.unit import OUTDATED, Member
+from pilotage.engine.units import Units
 from pilotage.framework import Api, ApiError
 from pilotage.model import POD, Pod
 

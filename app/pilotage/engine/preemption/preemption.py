@@ -24,7 +24,8 @@ from pilotage.engine.preemption.rules import LowerPriority, PluginRule, Rule, by
 from pilotage.engine.preemption.search import Proposal, Search
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
-from pilotage.engine.units import Member, Refusal, Units
+from pilotage.engine.unit import Member, Refusal
+from pilotage.engine.units import Units
 from pilotage.framework import Evict, Reject
 from pilotage.model import Pod
 

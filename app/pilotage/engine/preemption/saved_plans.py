@@ -17,7 +17,8 @@ from pilotage.engine.placement.shapes import SAVED_PLAN
 from pilotage.engine.plan import Plan, Purpose
 from pilotage.engine.planner import PATIENCE_SECONDS, Planner
 from pilotage.engine.preemption.leaving import Leaving
-from pilotage.engine.units import Member, Unit, Units
+from pilotage.engine.unit import Member, Unit
+from pilotage.engine.units import Units
 from pilotage.framework import Api, ApiError
 from pilotage.model import POD, Pod
 

@@ -10,7 +10,7 @@ from pilotage.engine.plan import Plan
 from pilotage.engine.planner import Planner
 from pilotage.engine.preemption.preemption import Preemption
 from pilotage.engine.preemption.proposals import Victims
-from pilotage.engine.units import Declined, Member
+from pilotage.engine.unit import Declined, Member
 from pilotage.model import Pod
 
 Candidates = Mapping[str, Victims]

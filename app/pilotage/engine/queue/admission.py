@@ -17,7 +17,8 @@ from pilotage.engine.planner import Planner
 from pilotage.engine.queue.entries import Entry, Order, view_of
 from pilotage.engine.queue.gates import Gates, is_gated
 from pilotage.engine.queue.lanes import Lanes
-from pilotage.engine.units import OUTDATED, Member, Unit, Units
+from pilotage.engine.unit import OUTDATED, Member, Unit
+from pilotage.engine.units import Units
 from pilotage.framework import Reject
 from pilotage.model import Pod
 

@@ -13,7 +13,7 @@ from pilotage.engine.runtime.hooks import NonsenseError
 from pilotage.engine.runtime.pipeline import Pipeline
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.engine.runtime.sort_keys import LAST, SortKey, sortable
-from pilotage.engine.units import Unit
+from pilotage.engine.unit import Unit
 from pilotage.framework import SKIP, Reject
 from pilotage.model import Pod
 from pilotage.model.frozen import FrozenMap

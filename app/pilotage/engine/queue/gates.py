@@ -9,7 +9,8 @@ from pilotage.engine.clock import Clock
 from pilotage.engine.lead import Lead
 from pilotage.engine.queue.patches import Patches
 from pilotage.engine.tasks import Tasks
-from pilotage.engine.units import Member, Unit, Units
+from pilotage.engine.unit import Member, Unit
+from pilotage.engine.units import Units
 from pilotage.framework import ApiError
 from pilotage.model import Pod
 from pilotage.model.pod_spec import QUEUE_GATE

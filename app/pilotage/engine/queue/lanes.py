@@ -12,7 +12,8 @@ from pilotage.engine.ledger import Ledger, State
 from pilotage.engine.placement.room import RoomEstimates
 from pilotage.engine.queue.entries import Entry, Lane, Order, queue_of, view_of
 from pilotage.engine.runtime.profiles import Profiles
-from pilotage.engine.units import Member, Unit, Units
+from pilotage.engine.unit import Member, Unit
+from pilotage.engine.units import Units
 from pilotage.framework import Reject
 from pilotage.model import Pod
 

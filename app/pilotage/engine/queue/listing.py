@@ -3,10 +3,8 @@
 import bisect
 import heapq
 import math
-from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from itertools import islice
-from operator import itemgetter
 from typing import NamedTuple
 
 from pilotage.engine.clock import Clock, timestamp
@@ -19,8 +17,8 @@ from pilotage.engine.queue.gates import is_gated
 from pilotage.engine.queue.lanes import Lanes
 from pilotage.engine.queue.reservations import Reservations
 from pilotage.engine.runtime.profiles import Profiles
-from pilotage.engine.runtime.sort_keys import SortKey
-from pilotage.engine.units import OUTDATED, Unit, Units
+from pilotage.engine.unit import OUTDATED, Unit
+from pilotage.engine.units import Units
 from pilotage.framework import some_of
 from pilotage.model import Pod
 
@@ -87,21 +85,12 @@ class Listing:
 
     def front(self, most: int) -> Generator[None, None, list[WaitingUnit]]:
         """As `units`, with `most` of each state, in steps between which the queue may change."""
-        lanes, order, found = self._lanes, self._order, []
-        best: defaultdict[tuple[str, ...], list[tuple[SortKey, Entry]]] = defaultdict(list)
-        for unit in list(lanes.entries):
-            if entry := lanes.entries.get(unit):
-                run = best[order.kind_of_key(entry)]
-                bisect.insort(run, (order.key(entry), entry), key=itemgetter(0))
-                del run[most:]
-            yield
+        lanes, found = self._lanes, []
         for unit in self._starting()[:most]:
             found += [self._without_entry(unit)] if self._is_starting(unit) else []
             yield
-        # Keys that were read at different times may disagree, so the winners' are read again.
-        winners = (lanes.entries.get(each.unit) for run in best.values() for _, each in run)
-        for entry in islice(self._in_order(filter(None, winners)), most):
-            found += filter(None, [self.waiting(entry.unit)])
+        for unit in islice(self.roughly_in_order()[1], most):
+            found += filter(None, [self.waiting(unit)])
             yield
         for unit in self.blocked()[:most]:
             found += [self._without_entry(unit)] if unit in lanes.blocked and unit.members else []
@@ -177,9 +166,9 @@ class Listing:
         filed = unit in lanes.entries or unit in lanes.blocked or unit in lanes.changed
         return not filed and bool(unit.members)
 
-    def _in_order(self, only: Iterable[Entry] | None = None) -> Iterator[Entry]:
+    def _in_order(self) -> Iterator[Entry]:
         by_kind: dict[tuple[str, ...], list[Entry]] = {}
-        for entry in self._lanes.entries.values() if only is None else only:
+        for entry in self._lanes.entries.values():
             by_kind.setdefault(self._order.kind_of_key(entry), []).append(entry)
         runs = [sorted(each, key=self._order.key) for each in by_kind.values()]
         return heapq.merge(*runs, key=lambda each: each.rank)

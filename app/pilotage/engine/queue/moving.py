@@ -20,7 +20,7 @@ from pilotage.engine.queue.entries import Entry
 from pilotage.engine.queue.lanes import Lanes
 from pilotage.engine.steps import Search, finish
 from pilotage.engine.tasks import Tasks
-from pilotage.engine.units import Member, Unit
+from pilotage.engine.unit import Member, Unit
 from pilotage.framework import Move
 
 # After a search that found nothing, the next waits this long for each trial that was made. Trials

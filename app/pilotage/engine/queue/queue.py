@@ -18,7 +18,7 @@ from pilotage.engine.queue.leftovers import Leftovers
 from pilotage.engine.queue.reservations import Reservations
 from pilotage.engine.queue.visits import Outcome, Visits
 from pilotage.engine.queue.walk import FILTER_WORK, Walk
-from pilotage.engine.units import Member, Unit
+from pilotage.engine.unit import Member, Unit
 from pilotage.framework import Reject
 from pilotage.model import Pod
 

@@ -19,7 +19,8 @@ from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.patches import Patches
 from pilotage.engine.queue.searches import Wanted
 from pilotage.engine.tasks import Tasks
-from pilotage.engine.units import OUTDATED, Declined, Member, Units
+from pilotage.engine.unit import OUTDATED, Declined, Member
+from pilotage.engine.units import Units
 from pilotage.framework import ApiError
 
 CHECK_EVERY_SECONDS = 1.0

@@ -17,7 +17,7 @@ from pilotage.engine.preemption.search import Proposal
 from pilotage.engine.queue.entries import Entry
 from pilotage.engine.queue.reservations import Reservations
 from pilotage.engine.runtime.hooks import Hook
-from pilotage.engine.units import Member
+from pilotage.engine.unit import Member
 from pilotage.framework import Api, Evict, evict_all
 from pilotage.model import Pod
 

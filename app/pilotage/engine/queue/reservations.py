@@ -24,7 +24,7 @@ from pilotage.engine.queue.lanes import Lanes
 from pilotage.engine.queue.soonest import NO_WAIT, Ends, Forecast, Wait, Waiting, soonest
 from pilotage.engine.runtime.hooks import Hook, NonsenseError
 from pilotage.engine.runtime.results import Verdicts
-from pilotage.engine.units import Unit
+from pilotage.engine.unit import Unit
 from pilotage.framework import SKIP, Rejection, WaitFor
 from pilotage.model import Pod
 from pilotage.model.errors import quoted

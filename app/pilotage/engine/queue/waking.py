@@ -22,7 +22,8 @@ from pilotage.engine.queue.admission import Admission
 from pilotage.engine.queue.patches import Patches
 from pilotage.engine.queue.searches import Wanted
 from pilotage.engine.tasks import Tasks
-from pilotage.engine.units import OUTDATED, LastRejection, Member, Units
+from pilotage.engine.unit import OUTDATED, LastRejection, Member
+from pilotage.engine.units import Units
 from pilotage.framework import ApiError, Reject
 from pilotage.model import Pod
 

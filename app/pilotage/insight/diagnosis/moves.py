@@ -9,15 +9,16 @@ from pilotage.insight.diagnosis.pending import Group, is_slow_to_plan
 from pilotage.insight.moves import move_json
 from pilotage.insight.steps import Steps
 
-# A search looks at every pod, so there are only this many, for the highest priorities.
-MAX_SEARCHES = 5
-# In a larger cluster a quick report has none.
-QUICK_PODS = 10_000
+# A search looks at every pod. Together they look at this many, the highest priorities first.
+PODS, QUICK_PODS = 100_000, 10_000
+# A report that is not quick makes this many searches in any cluster.
+LEAST_SEARCHES = 5
 
 
 def offer_moves(engine: Engine, groups: list[Group], quick: bool) -> Steps[None]:
     """Each is worked out alone. A `quick` search does without the solver."""
-    left = 0 if quick and len(engine.cluster.pods) > QUICK_PODS else MAX_SEARCHES
+    pods = max(len(engine.cluster.pods), 500)
+    left = QUICK_PODS // pods if quick else max(PODS // pods, LEAST_SEARCHES)
     gangs = set[str]()
     for group in groups:
         if not left or group.state != "blocked" or group.gang in gangs:
