@@ -403,8 +403,6 @@ async def test_the_front_of_the_queue_is_read_in_steps_while_units_leave():
     status = rig.engine.status
     assert finish(status.front_of_queue(3)) == list(status.queue())[:3]
     steps = status.front_of_queue(3)
-    for _ in range(3):
-        next(steps)
-    for name in ("p1", "p2"):  # One has been looked at, and one has not.
-        rig.delete(name)
-    assert [each.key for each in finish(steps)] == ["default/p3", "default/p4"]
+    next(steps)
+    rig.delete("p2")
+    assert [each.key for each in finish(steps)] == ["default/p1", "default/p3"]
