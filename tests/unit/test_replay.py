@@ -6,9 +6,10 @@ import pytest
 
 from pilotage.engine.errors import AttemptError
 from pilotage.framework import Plugin, Reject, filter_plugin, score_plugin
-from pilotage.model import CONFIG_MAP
+from pilotage.model import CONFIG_MAP, POD
 from pilotage.offline.loader import Loader
 from pilotage.testing import node, pod
+from tests.support.devices import ask, device_class, gpu_node, template, using
 from tests.support.objects import ENDS, GATED, budget, created, gang, gpu_quota, manifest, running
 from tests.support.recording import RecordedRig
 
@@ -53,6 +54,16 @@ async def test_a_rule_that_is_dropped_is_named_and_so_is_one_that_shadow_mode_st
     await rig.schedule("p")
     assert await rig.changes("decide") == {"p": ("b", "a", "NotA")}
     assert await rig.changes("shadow", **NOT_A) == {"p": ("b", "a, b", "NotA")}
+
+
+async def test_a_pod_that_is_ahead_of_the_watch_keeps_the_gpus_of_its_claims(recorded):
+    objects = device_class(), template("x2", ask(2)), *gpu_node("a", 4)
+    rig = recorded(*objects, enabled=["PoolQuota"], args=gpu_quota(1))
+    sent = pod("p", **using("x2"))
+    rig.journal.sent(POD.parse(sent), sent)
+    kept, _ = rig.engine.filter(POD.parse(sent), ["a"])
+    assert not len(kept)
+    assert await rig.changes("decide") == {"p": ("no node", "a", "PoolQuota")}
 
 
 async def test_a_tie_is_no_change(recorded):

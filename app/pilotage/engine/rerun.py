@@ -56,6 +56,7 @@ class Rerun:
     ) -> list[Answers]:
         """`sent` is the request's pod if the cluster's was not the same, or it had none."""
         parts = self._parts
+        sent = sent and parts.cluster.resolved(sent)
         member, known = parts.units.members.get(call.uid), parts.cluster.pods.get(call.pod)
         pod = sent if sent and sent.uid == call.uid else None
         if call.verb == "bind" and member:
