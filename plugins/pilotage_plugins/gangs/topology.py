@@ -97,11 +97,14 @@ class _Cutter:
             if group := marks.get(POD_SET_GROUP):
                 sets.setdefault(group, (marks, []))[1].append(rank)
             elif rank.pod.uid in binding or any(mark(rank.pod, key) for key in keys):
-                sets.setdefault((rank.role, *marks.values()), (marks, []))[1].append(rank)
+                template = rank.role, rank.pod.uid in binding, *marks.values()
+                sets.setdefault(template, (marks, []))[1].append(rank)
         for marks, alike in sets.values():
             asked = list(asked_of_a_pod_set(marks))
-            # An owner's slices are for its workers, and not for a lone master.
             lone = len(alike) == 1 < len(ranks)
+            if lone and alike[0].pod.uid not in binding:
+                continue
+            # An owner's slices are for its workers, and not for a lone master.
             self.cut(alike, [each for each in asked if not (lone and each.size)])
             if marks.get(UNCONSTRAINED) == "true" and not asked:
                 free.update(each.pod.uid for each in alike)
