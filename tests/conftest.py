@@ -4,6 +4,7 @@ import pytest
 import structlog
 from hypothesis import HealthCheck, settings
 
+from tests.support import forking
 from tests.support.binaries import Unavailable
 from tests.support.serving import Server
 
@@ -15,6 +16,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+forking.enable()
 structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
 
 

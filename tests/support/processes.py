@@ -4,10 +4,14 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
+from tests.support import forking
+
+PILOTAGE = Path(sys.executable).with_name("pilotage")
 PORTS_A_BLOCK = 100
 # Browsers refuse some of the ports below.
 LOWEST_PORT = 11000
@@ -80,6 +84,11 @@ class Process:
         self.start()
 
     def start(self):
+        if self.command[0] == str(PILOTAGE) and forking.suits(self.env):
+            self.log.touch()
+            files = os.devnull, self.log, self.log
+            self.child = forking.Forked(self.command[1:], Path.cwd(), self.env, files)
+            return
         with self.log.open("ab") as out:
             self.child = subprocess.Popen(
                 self.command, stdin=subprocess.DEVNULL, stdout=out, stderr=out, env=self.env

@@ -1,29 +1,42 @@
 """Pilotage and kube-scheduler as real processes."""
 
 import json
+import os
 import subprocess
-import sys
+import tempfile
 from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import binaries
-from tests.support.processes import Process, free_port, isolated_env, wait_for
-
-PILOTAGE = Path(sys.executable).with_name("pilotage")
+from tests.support import binaries, forking
+from tests.support.processes import PILOTAGE, Process, free_port, isolated_env, wait_for
 
 
 def pilotage(*args, folder, stdin=None, env=None):
     """Run a command to its end, in `folder`."""
+    env = isolated_env(folder, **(env or {}))
+    if not stdin and forking.suits(env):
+        return _forked(list(map(str, args)), folder, env)
     return subprocess.run(
         [PILOTAGE, *map(str, args)],
         input=stdin or b"",
         capture_output=True,
         cwd=folder,
-        env=isolated_env(folder, **(env or {})),
+        env=env,
         timeout=300,
     )
+
+
+def _forked(args, folder, env):
+    with tempfile.TemporaryDirectory() as scratch:
+        files = Path(scratch, "stdout"), Path(scratch, "stderr")
+        child = forking.Forked(args, folder, env, (os.devnull, *files))
+        try:
+            status = child.wait(300)
+        finally:
+            child.kill()
+        return subprocess.CompletedProcess(args, status, *(each.read_bytes() for each in files))
 
 
 def policy(mode="advise", enabled=(), args=None, **more):
