@@ -1,6 +1,7 @@
 """Which workload each of the cluster's pods belongs to, and how its controller sees it."""
 
 from pilotage.cluster import ClusterView
+from pilotage.insight.diagnosis.workloads import workload_name
 from pilotage.model import Pod, Selector
 from pilotage.model.selectors import NodeTerm, Requirement
 from pilotage.model.workloads import CONTROLLERS, Controller
@@ -16,14 +17,10 @@ def workload_of(cluster: ClusterView, pod: Pod) -> str:
     """Such as `Deployment shop/web`. It is empty for a pod with no controller."""
     if pod.owner is None:
         return ""
-    kind, name = pod.owner.kind, pod.owner.name
-    if kind == "ReplicaSet":
-        controller = controller_of(cluster, pod)
-        if controller and controller.owner:
-            kind, name = controller.owner.kind, controller.owner.name
-        elif revision := pod.labels.get("pod-template-hash"):
-            kind, name = "Deployment", name.removesuffix(f"-{revision}")
-    return f"{kind} {pod.namespace}/{name}"
+    controller = controller_of(cluster, pod) if pod.owner.kind == "ReplicaSet" else None
+    if controller and (parent := controller.owner):
+        return f"{parent.kind} {pod.namespace}/{parent.name}"
+    return workload_name(pod)
 
 
 def pods_by_workload(cluster: ClusterView) -> dict[str, list[Pod]]:

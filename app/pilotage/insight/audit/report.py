@@ -15,7 +15,7 @@ from pilotage.insight.audit.elsewhere import Elsewhere
 from pilotage.insight.audit.filters import Filters
 from pilotage.insight.audit.replicas import Answer, judge
 from pilotage.insight.diagnosis.entries import counted
-from pilotage.insight.diagnosis.workloads import workload_of
+from pilotage.insight.diagnosis.workloads import workload_name
 from pilotage.model import ZONE, Json, Pod
 from pilotage.model.limits import excess
 
@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
 
     @property
     def workload(self) -> str:
-        return workload_of(self.pod)
+        return workload_name(self.pod)
 
     def as_json(self) -> Json:
         pod, plugin, text, audited, elsewhere = self

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pilotage.cluster import Cluster
 from pilotage.insight.diagnosis.entries import Cases, Entry, about
 from pilotage.insight.diagnosis.readings import Readings
-from pilotage.insight.diagnosis.workloads import workload_of
+from pilotage.insight.diagnosis.workloads import workload_name
 from pilotage.insight.steps import Steps, each_node
 
 FAR_BELOW = 0.25
@@ -55,7 +55,7 @@ def _sums(cluster: Cluster, readings: Readings) -> Steps[dict[tuple[str, str], _
     sums: defaultdict[tuple[str, str], _Sum] = defaultdict(_Sum)
     for node in each_node(cluster):
         measured = [
-            (workload_of(pod), pod.spec.demand.held, usage)
+            (workload_name(pod), pod.spec.demand.held, usage)
             for pod in node.pods
             if not pod.reserved and (usage := readings.pod_usage(pod))
         ]

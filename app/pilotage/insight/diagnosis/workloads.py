@@ -10,7 +10,7 @@ from pilotage.model import ZONE, Pod
 from pilotage.model.workloads import CONTROLLERS
 
 
-def workload_of(pod: Pod) -> str:
+def workload_name(pod: Pod) -> str:
     """The pod's controller, as people know it, or else the pod itself."""
     if (owner := pod.owner) is None or owner.kind == "Node":
         return f"Pod {pod.key}"
@@ -67,7 +67,7 @@ def _spreads(engine: Engine) -> Steps[dict[str, _Spread]]:
         for pod in node.pods:
             replicated = pod.owner and pod.owner[:2] in CONTROLLERS
             if replicated and not (pod.terminating or pod.reserved or engine.status.gang_of(pod)):
-                if (spread := spreads.get(name := workload_of(pod))) is None:
+                if (spread := spreads.get(name := workload_name(pod))) is None:
                     spread = spreads[name] = _Spread(node.name, zone)
                 spread.replicas += 1
                 if spread.node != node.name:
