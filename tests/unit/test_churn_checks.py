@@ -67,3 +67,8 @@ def test_what_is_left_waiting(pods, faults):
 def test_a_victim_that_was_not_needed(others, needless):
     states = history(pod("victim", "gpu-1", gpu=4), *others, victim=True)
     assert bool(list(checks.needless_victims(states))) == needless
+
+
+def test_a_pod_that_was_being_deleted_is_no_victim():
+    assert checks.victims(history(pod("a", "spot"), victim=True, terminating=True))
+    assert not checks.victims(history(pod("a", "spot", terminating=True), victim=True))

@@ -96,7 +96,9 @@ def binds(states):
 
 
 def victims(states):
-    return list(_turning(states, "victim"))
+    """kube-scheduler also marks a pod that was being deleted anyway, which loses nothing."""
+    marked = _turning(states, "victim")
+    return [(i, pod) for i, pod in marked if not states[i - 1].pods[pod.name].terminating]
 
 
 def ungated(states):
