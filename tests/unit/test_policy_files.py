@@ -136,6 +136,7 @@ def test_the_reference_names_every_key_and_plugin():
         ({"apiVersion": "v1", "kind": "Policy", "predicates": []}, "apiVersion: 'v1' is not valid"),
         ({"mode": "decides"}, "Did you mean 'decide'?"),
         ({"profiles": {"schedulerName": "x"}}, "profiles: must be a valid list"),
+        ({"profiles": [{"schedulerName": 2027}]}, "not 2027: put it in quotes"),
         (policy(enabled=[{"name": "LoadAware", "weight": -1}]), "enabled[0].weight"),
         (policy(enabled=[{"name": "LoadAware", "onError": "ignore"}]), "enabled[0].onError"),
         (policy(args={"LoadAware": {"usageThreshold": {}}}), "Did you mean 'usageThresholds'?"),

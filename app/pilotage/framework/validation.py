@@ -61,6 +61,8 @@ def _problem(model: type[BaseModel], error: ErrorDetails) -> str:
             return "is missing"
         case "value_error" | "assertion_error":
             return error["msg"].partition(", ")[2]
+        case "string_type" if not isinstance(error["input"], dict | list):
+            return f"must be a valid string, not {quoted(error['input'])}: put it in quotes"
         case "model_type" | "dict_type":
             return f"must hold keys and values, not {quoted(error['input'])}"
     return f"{error['msg'].replace('Input should', 'must')}, not {quoted(error['input'])}"
