@@ -46,10 +46,11 @@ class WaitFor:
 class Evict:
     """Evict the cheapest of the pods that `may_go`, if all of the unit then fits.
 
-    `allows` judges the whole set, in which a gang that goes whole is one group and any other victim
-    is its own. Victims of a lower `cost` together are always preferred. Each gets an Event that
-    says `why`. If none would do, the plugin is asked `again` at that time, or sooner if room is
-    freed. The search takes pods off their nodes as it goes, but not before it first calls `may_go`.
+    `allows` judges the whole set, in which a gang that goes whole is one group, as are pods that
+    share a claim's GPUs, and any other victim is its own. Victims of a lower `cost` together are
+    always preferred. Each gets an Event that says `why`. If none would do, the plugin is asked
+    `again` at that time, or sooner if room is freed. The search takes pods off their nodes as it
+    goes, but not before it first calls `may_go`. Its last call of `allows` has the unit in place.
     """
 
     may_go: Callable[[Pod], bool]

@@ -10,6 +10,7 @@ from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.gangs.membership import PodGroups
 from pilotage.engine.ledger import Ledger, State
 from pilotage.engine.preemption.costs import VictimCost
+from pilotage.engine.preemption.shared_claims import joined_by_gpus
 from pilotage.engine.runtime.hooks import Hook
 from pilotage.engine.runtime.profiles import Profiles
 from pilotage.framework import SKIP, Evict
@@ -122,7 +123,8 @@ class PluginRule:
         everyone = [each for group in groups for each in group]
         if not all(self.may_go(pod, each) for each in everyone) or self._cost.violating(everyone):
             return False
-        return self._hook.callback(lambda: bool(self._rule.allows(groups))) is True
+        joined = joined_by_gpus(groups)
+        return self._hook.callback(lambda: bool(self._rule.allows(joined))) is True
 
     def penalty(self, victims: Sequence[Pod]) -> float:
         uids = tuple(each.uid for each in victims)

@@ -11,6 +11,7 @@ from pilotage.engine.clock import Clock
 from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.preemption.costs import Cost, VictimCost
 from pilotage.engine.preemption.rules import Rule
+from pilotage.engine.preemption.shared_claims import each_claim_once
 from pilotage.model import Pod
 
 # A search's budget counts runs of the filters, so that it ends alike on a simulated clock. The
@@ -149,8 +150,12 @@ class Search:
         With `reprieve`, victims that later ones have made needless stay after all.
         """
         by_node: dict[str, list[Pod]] = {}
-        for each in placed:
+        sharers = {each.uid for each in placed if each.spec.shared_claims}
+        # A pod that finds its claim with another on the node would not ask for the devices again.
+        for each in each_claim_once(placed):
             by_node.setdefault(each.node_name, []).append(each)
+            if each.uid in sharers:
+                self._cluster.place(each)
 
         def all_fit(returned: Sequence[Pod]) -> bool:
             # Those beside the returned pods are the likeliest not to.
