@@ -168,6 +168,63 @@ def test_a_queue_takes_its_guarantee_back_from_claims():
     assert started(world.schedule(*jobs(6))) == 4
 
 
+def lent(guarantee, *objects, others=0):
+    """The namespace `other` has the objects, and `default` is guaranteed that many GPUs."""
+    queues = [
+        {"name": name, "namespaces": [name], "guarantee": {GPU: amount}}
+        for name, amount in (("default", guarantee), ("other", others))
+    ]
+    world = cluster(*TWO_NODES, plugins=["FairShare"], args={"FairShare": {"queues": queues}})
+    moved = [each | {"metadata": each["metadata"] | {"namespace": "other"}} for each in objects]
+    world.add(*(each for each in moved if each["kind"] != "Pod"))
+    assert all(world.schedule(*(each for each in moved if each["kind"] == "Pod")))
+    return world
+
+
+def running_in(world, namespace):
+    pods = world.plugin("FairShare").cluster.pods.values()
+    return sum(each.namespace == namespace and bool(each.node_name) for each in pods)
+
+
+@pytest.mark.parametrize("asked", [ask("All"), [ask(4), ask(1)]])
+@pytest.mark.parametrize(
+    ("guarantee", "members", "evicted"), [(3, 1, 0), (4, 1, 1), (7, 2, 0), (8, 2, 2)]
+)
+def test_a_claim_takes_back_no_more_than_the_guarantee(asked, guarantee, members, evicted):
+    world = lent(guarantee, template("x4", ask(4)), *jobs(2, "borrower", 4))
+    world.add(template("greedy", asked))
+    assert started(world.schedule(*gang("train", members, **using("greedy")))) == evicted
+    assert running_in(world, "other") == 2 - evicted
+
+
+@pytest.mark.parametrize(("others", "taken"), [(0, 2), (4, 1), (8, 0)])
+def test_a_shared_claim_is_taken_back_from_all_of_its_pods(others, taken):
+    sharers = [pod(f"{name}-{i}", **naming(name)) for name in "cd" for i in range(3)]
+    world = lent(8, claim("c", ask(4)), claim("d", ask(4)), *sharers, others=others)
+    assert started(world.schedule(*jobs(2, size=4))) == taken
+    assert running_in(world, "other") == 6 - 3 * taken
+
+
+def test_a_gang_that_shares_a_claim_takes_its_gpus_back_once():
+    world = lent(4, template("x2", ask(2)), *jobs(4, "borrower", 2))
+    world.add(claim("c", ask(4)))
+    assert world.schedule(*gang("train", 3, **naming("c"))) in (["a"] * 3, ["b"] * 3)
+    assert running_in(world, "other") == 2
+
+
+@pytest.mark.anyio
+async def test_a_gang_that_shares_a_claim_evicts_for_its_cap():
+    objects = *TWO_NODES, claim("c", ask(4)), *holder("low", "a", [0])
+    rig = Rig(*objects, enabled=["PoolQuota", "Evictor"], args=gpu_quota(4))
+    rig.add(*gang("train", 3, priority=9, **naming("c")))
+    assert rig.filter("train-0") == []
+    for _ in range(3):
+        await rig.wait(1)
+    assert sorted(await rig.schedule("train-0", "train-1", "train-2")) == [
+        f"train-{i}" for i in range(3)
+    ]
+
+
 def test_a_reservation_keeps_devices_for_a_large_claim():
     world = cluster(*BASICS, *gpu_node("a", 4), plugins=["Backfill"])
     assert world.schedule(*jobs(1, "old", **ENDS)) == ["a"]

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from pilotage.framework import Pod
+from pilotage_plugins.gpu.needs import GPU
 from pilotage_plugins.shares.amounts import Amounts
 from pilotage_plugins.shares.division import Shares
 from pilotage_plugins.shares.tree import Queue, apart
@@ -63,6 +64,7 @@ class Reclaim:
         self._usage, self._asked, self._priority, self._shares = usage, asked, priority, shares
         self.guaranteed = [each for each in taker.path if is_guaranteed(each, asked)]
         self._owed = [q for q in taker.path if shares and is_within_share(q, asked, shares)]
+        self._gpus_expected = {q: q.held.staying(GPU) + asked.get(GPU, 0) for q in taker.path}
 
     @property
     def has_a_claim(self) -> bool:
@@ -94,6 +96,8 @@ class Reclaim:
                 may_take_surplus = own_side in self._owed and group[0].priority <= self._priority
                 if not (own_side in self.guaranteed or may_take_surplus):
                     return False
+                if self._takes_too_many_gpus(own_side):
+                    return False
                 sides |= dict.fromkeys(apart(leaf, self.taker), own_side)
             for queue, amount in amounts.items():
                 lost.setdefault(queue, []).append(amount)
@@ -120,6 +124,15 @@ class Reclaim:
         queues = self._usage.tree.queues
         own = (each.children[-1] for each in queues if each.children)
         return {each: each.held.total - each.held.leaving for each in (*queues, *own)}
+
+    def _takes_too_many_gpus(self, own_side: Queue) -> bool:
+        """Resource claims may come to more than was asked, once the search has placed the unit."""
+        held = own_side.held.staying(GPU)
+        if held <= self._gpus_expected[own_side] or GPU not in own_side.pool.shared:
+            return False
+        if self._shares and own_side not in self.guaranteed:
+            return held > self._shares.share[own_side, GPU]
+        return held > own_side.guarantee.get(GPU, 0) and GPU in own_side.pool.guaranteed
 
     def _lost_with(self, victims: Sequence[Pod]) -> dict[Queue, Counter[str]]:
         """By their queues in every pool, but for those that the unit is in too."""
