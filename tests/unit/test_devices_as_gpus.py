@@ -95,6 +95,27 @@ def test_a_gang_starts_whole_or_not_at_all():
     assert sorted(world.schedule(*gang("small", 3, **using("x2")))) == ["a", "b", "b"]
 
 
+@pytest.mark.anyio
+async def test_a_gang_holds_nothing_while_a_members_claim_is_not_made():
+    def made(member):
+        name = member["metadata"]["name"]
+        statuses = [{"name": "t0", "resourceClaimName": name}]
+        return claim(name, ask(2)), member | {"status": {"resourceClaimStatuses": statuses}}
+
+    first, second, last = gang("train", 3, **using("x2"))
+    rig = Rig(*TWO_NODES, *made(first), *made(second), last)
+    assert (rig.filter("train-0"), rig.claims) == ([], {})
+    assert rig.reasons == {"gang default/train: waiting for the resource claims of train-2"}
+
+    for each in made(last):
+        await rig.wait(1)
+        assert rig.api.patches == []
+        rig.add(each)
+    await rig.wait(1)
+    assert [key for key, _ in rig.api.patches] == ["default/train-0"]
+    assert len(await rig.schedule("train-0", "train-1", "train-2")) == 3
+
+
 def test_a_gang_that_shares_a_claim_needs_its_gpus_once():
     objects = *BASICS, *gpu_node("a", 4), *gpu_node("b", 2), claim("c", ask(4))
     world = cluster(*objects, plugins=["PoolQuota", "Backfill"], args=gpu_quota(4))

@@ -57,6 +57,7 @@ def _job_key(pod: Pod) -> str:
 def _still_pending(parts: Parts, old: Pod | None, pod: Pod) -> None:
     gang = parts.groups.observe(pod)
     differs = old is not None and (not old.pending or shape_of(old) != shape_of(pod))
+    differs |= bool(gang and old and old.generated_claims != pod.generated_claims)
     # A new pod that is in no gang changes no other's verdict. Nor do the scheduler's notes on one.
     if old and old.node_name:
         parts.clock.eased()

@@ -10,7 +10,7 @@ from pilotage.engine.gangs.membership import PodGroup, is_running, job_of
 from pilotage.engine.gangs.runs import Run, runs_of, succeeded_in
 from pilotage.engine.ledger import Ledger, State
 from pilotage.engine.plan import Domain
-from pilotage.framework import Gang, Reject, Role
+from pilotage.framework import Gang, Reject, Role, some_of
 from pilotage.model import Pod
 
 MAX_TIMEOUT_SECONDS = 600.0
@@ -112,6 +112,9 @@ class StatusReader:
         was_whole = sum(job.most_running for job in run.values()) >= gang.size
         if started and (len(waiting) < needed or was_whole or _made_after(pod, placed)):
             needed = 0
+        if needed and (late := _without_claims(waiting)) and 0 <= len(waiting) - needed < len(late):
+            names = some_of(sorted(each.name for each in late))
+            return Reject(f"waiting for the resource claims of {names}", unresolvable=True)
         domain = self._domain(group, gang, placed)
         return GangStatus(
             group, gang, {*run, job_of(pod)}, placed, waiting, succeeded, needed, domain, roles
@@ -140,6 +143,17 @@ def _needed(missing: int, roles: Sequence[tuple[Role, int]], waiting: list[Pod])
     """More than are waiting, if a role has too few."""
     absent = sum(max(n - sum(p.uid in role.members for p in waiting), 0) for role, n in roles)
     return max(missing, sum(n for _, n in roles), len(waiting) + absent if absent else 0)
+
+
+def _without_claims(waiting: list[Pod]) -> list[Pod]:
+    """Those whose claims are not made, unlike the others'. kube-scheduler does not try them."""
+    if not any(each.generated_claims for each in waiting):
+        return []
+    return [
+        each
+        for each in waiting
+        if any(s.template and s.name not in each.generated_claims for s in each.spec.claim_sources)
+    ]
 
 
 def _pods(run: Run) -> list[Pod]:
