@@ -10,6 +10,9 @@ from tests.support.secrets import SECRET
 HARMLESS = {
     "scheduling.k8s.io/group-name": "tokenizer",
     "gang.scheduling.koordinator.sh/name": "tokenizer",
+    "kueue.x-k8s.io/podset-group-name": "tokenizer",
+    "resource.kubernetes.io/pod-claim-name": "tokenizer-gpu",
+    "applicationId": "tokenizer",
     "pilotage/datasets": "secret-garden",
     "author": "ml@example.com",
     "ops/bypass": "passive",

@@ -34,6 +34,7 @@ _READ_BY_US = re.compile(
     r"(pilotage|hami\.io|nvidia\.com|volume\.kubernetes\.io"
     r"|([\w-]+\.)?scheduling\.((x-|sigs\.)?k8s\.io|volcano\.sh|koordinator\.sh))/"
     r"|(kueue\.x-k8s\.io/)?pod-group-name$|volcano\.sh/task-spec$"
+    r"|kueue\.x-k8s\.io/podset-|applicationId$|resource\.kubernetes\.io/pod-claim-name$"
     r"|yunikorn\.apache\.org/(app-id|task-group-name|task-groups)$"
 )
 
