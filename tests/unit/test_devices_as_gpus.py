@@ -7,7 +7,7 @@ import random
 import pytest
 
 from pilotage.model.devices import RESOURCE_SLICE
-from pilotage.model.resource_claims import CLAIM_TEMPLATE, RESOURCE_CLAIM
+from pilotage.model.resource_claims import CLAIM_TEMPLATE, ENTRY, RESOURCE_CLAIM
 from pilotage.testing import cluster, node, pod
 from tests.support.devices import (
     GPU,
@@ -224,6 +224,32 @@ def test_a_shared_claim_is_taken_back_from_all_of_its_pods(others, taken):
     world = lent(8, claim("c", ask(4)), claim("d", ask(4)), *sharers, others=others)
     assert started(world.schedule(*jobs(2, size=4))) == taken
     assert running_in(world, "other") == 6 - 3 * taken
+
+
+@pytest.mark.anyio
+async def test_nobody_is_reclaimed_for_a_pod_whose_claim_is_not_made():
+    queues = [
+        {"name": "ours", "namespaces": ["default"], "guarantee": {GPU: 4}},
+        {"name": "theirs", "namespaces": ["other"]},
+    ]
+    borrower = holder("borrower", "a", [0])
+    for each in borrower:
+        each["metadata"]["namespace"] = "other"
+    borrower[0]["status"]["reservedFor"][0]["uid"] = "other/borrower"
+    objects = *BASICS, *gpu_node("a", 4), *borrower, pod("new", **using("x4"))
+    rig = Rig(*objects, enabled=["FairShare"], args={"FairShare": {"queues": queues}})
+    for _ in range(5):
+        await rig.wait(10)
+    assert rig.bound == {"borrower": "a"}
+
+    made = claim("new-t0", ask(4))
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "new", "uid": "default/new"}
+    made["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    made["metadata"]["annotations"] = {ENTRY: "t0"}
+    rig.add(made)
+    for _ in range(2):
+        await rig.wait(1)
+    assert await rig.schedule("new") == {"new": "a"}
 
 
 def test_a_gang_that_shares_a_claim_takes_its_gpus_back_once():

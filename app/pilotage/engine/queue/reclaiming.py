@@ -48,7 +48,7 @@ class Reclaiming:
 
     def propose(self, entry: Entry, hook: Hook, rule: Evict) -> Proposal | None:
         """The victims that would let the unit start. Nothing changes."""
-        if entry.unit.evicted_in_vain:
+        if entry.unit.evicted_in_vain or any(map(self._awaits_claim, entry.view.pods)):
             return None
         members = entry.unit.members
         pods = [members[p.uid].pod if p.uid in members else p for p in entry.view.pods]
@@ -69,6 +69,11 @@ class Reclaiming:
             self._planner.run(plan, self._evict(member, room, cause))
             room.task = plan.task
         return True
+
+    def _awaits_claim(self, pod: Pod) -> bool:
+        """A ResourceQuota may keep its claim from being made, and so the pod from being tried."""
+        wanted = self._cluster.devices.wanted(pod) if self._api.live else None
+        return bool(wanted and any(each.claim is None for each in wanted.open))
 
     def _sure_nodes(self, entry: Entry) -> Nodes:
         """Where kube-scheduler has reasons that we do not know, only its own offers are sure.
