@@ -7,7 +7,7 @@ import random
 import pytest
 
 from pilotage.model.devices import RESOURCE_SLICE
-from pilotage.model.resource_claims import CLAIM_TEMPLATE, RESOURCE_CLAIM
+from pilotage.model.resource_claims import CLAIM_TEMPLATE, ENTRY, RESOURCE_CLAIM
 from pilotage.testing import cluster, node, pod
 from tests.support.devices import (
     GPU,
@@ -95,6 +95,27 @@ def test_a_gang_starts_whole_or_not_at_all():
     assert sorted(world.schedule(*gang("small", 3, **using("x2")))) == ["a", "b", "b"]
 
 
+@pytest.mark.anyio
+async def test_a_gang_holds_nothing_while_a_members_claim_is_not_made():
+    def made(member):
+        name = member["metadata"]["name"]
+        statuses = [{"name": "t0", "resourceClaimName": name}]
+        return claim(name, ask(2)), member | {"status": {"resourceClaimStatuses": statuses}}
+
+    first, second, last = gang("train", 3, **using("x2"))
+    rig = Rig(*TWO_NODES, *made(first), *made(second), last)
+    assert (rig.filter("train-0"), rig.claims) == ([], {})
+    assert rig.reasons == {"gang default/train: waiting for the resource claims of train-2"}
+
+    for each in made(last):
+        await rig.wait(1)
+        assert rig.api.patches == []
+        rig.add(each)
+    await rig.wait(1)
+    assert [key for key, _ in rig.api.patches] == ["default/train-0"]
+    assert len(await rig.schedule("train-0", "train-1", "train-2")) == 3
+
+
 def test_a_gang_that_shares_a_claim_needs_its_gpus_once():
     objects = *BASICS, *gpu_node("a", 4), *gpu_node("b", 2), claim("c", ask(4))
     world = cluster(*objects, plugins=["PoolQuota", "Backfill"], args=gpu_quota(4))
@@ -166,6 +187,89 @@ def test_a_queue_takes_its_guarantee_back_from_claims():
     world.add(theirs)
     assert started(world.schedule(*jobs(8, "borrower", namespace="other"))) == 8
     assert started(world.schedule(*jobs(6))) == 4
+
+
+def lent(guarantee, *objects, others=0):
+    """The namespace `other` has the objects, and `default` is guaranteed that many GPUs."""
+    queues = [
+        {"name": name, "namespaces": [name], "guarantee": {GPU: amount}}
+        for name, amount in (("default", guarantee), ("other", others))
+    ]
+    world = cluster(*TWO_NODES, plugins=["FairShare"], args={"FairShare": {"queues": queues}})
+    moved = [each | {"metadata": each["metadata"] | {"namespace": "other"}} for each in objects]
+    world.add(*(each for each in moved if each["kind"] != "Pod"))
+    assert all(world.schedule(*(each for each in moved if each["kind"] == "Pod")))
+    return world
+
+
+def running_in(world, namespace):
+    pods = world.plugin("FairShare").cluster.pods.values()
+    return sum(each.namespace == namespace and bool(each.node_name) for each in pods)
+
+
+@pytest.mark.parametrize("asked", [ask("All"), [ask(4), ask(1)]])
+@pytest.mark.parametrize(
+    ("guarantee", "members", "evicted"), [(3, 1, 0), (4, 1, 1), (7, 2, 0), (8, 2, 2)]
+)
+def test_a_claim_takes_back_no_more_than_the_guarantee(asked, guarantee, members, evicted):
+    world = lent(guarantee, template("x4", ask(4)), *jobs(2, "borrower", 4))
+    world.add(template("greedy", asked))
+    assert started(world.schedule(*gang("train", members, **using("greedy")))) == evicted
+    assert running_in(world, "other") == 2 - evicted
+
+
+@pytest.mark.parametrize(("others", "taken"), [(0, 2), (4, 1), (8, 0)])
+def test_a_shared_claim_is_taken_back_from_all_of_its_pods(others, taken):
+    sharers = [pod(f"{name}-{i}", **naming(name)) for name in "cd" for i in range(3)]
+    world = lent(8, claim("c", ask(4)), claim("d", ask(4)), *sharers, others=others)
+    assert started(world.schedule(*jobs(2, size=4))) == taken
+    assert running_in(world, "other") == 6 - 3 * taken
+
+
+@pytest.mark.anyio
+async def test_nobody_is_reclaimed_for_a_pod_whose_claim_is_not_made():
+    queues = [
+        {"name": "ours", "namespaces": ["default"], "guarantee": {GPU: 4}},
+        {"name": "theirs", "namespaces": ["other"]},
+    ]
+    borrower = holder("borrower", "a", [0])
+    for each in borrower:
+        each["metadata"]["namespace"] = "other"
+    borrower[0]["status"]["reservedFor"][0]["uid"] = "other/borrower"
+    objects = *BASICS, *gpu_node("a", 4), *borrower, pod("new", **using("x4"))
+    rig = Rig(*objects, enabled=["FairShare"], args={"FairShare": {"queues": queues}})
+    for _ in range(5):
+        await rig.wait(10)
+    assert rig.bound == {"borrower": "a"}
+
+    made = claim("new-t0", ask(4))
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "new", "uid": "default/new"}
+    made["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    made["metadata"]["annotations"] = {ENTRY: "t0"}
+    rig.add(made)
+    for _ in range(2):
+        await rig.wait(1)
+    assert await rig.schedule("new") == {"new": "a"}
+
+
+def test_a_gang_that_shares_a_claim_takes_its_gpus_back_once():
+    world = lent(4, template("x2", ask(2)), *jobs(4, "borrower", 2))
+    world.add(claim("c", ask(4)))
+    assert world.schedule(*gang("train", 3, **naming("c"))) in (["a"] * 3, ["b"] * 3)
+    assert running_in(world, "other") == 2
+
+
+@pytest.mark.anyio
+async def test_a_gang_that_shares_a_claim_evicts_for_its_cap():
+    objects = *TWO_NODES, claim("c", ask(4)), *holder("low", "a", [0])
+    rig = Rig(*objects, enabled=["PoolQuota", "Evictor"], args=gpu_quota(4))
+    rig.add(*gang("train", 3, priority=9, **naming("c")))
+    assert rig.filter("train-0") == []
+    for _ in range(3):
+        await rig.wait(1)
+    assert sorted(await rig.schedule("train-0", "train-1", "train-2")) == [
+        f"train-{i}" for i in range(3)
+    ]
 
 
 def test_a_reservation_keeps_devices_for_a_large_claim():
