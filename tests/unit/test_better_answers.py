@@ -7,7 +7,7 @@ from structlog.testing import capture_logs
 
 from pilotage.insight.explainer import Explainer
 from pilotage.testing import node, pod
-from tests.support.objects import RACK, budget, created, gang, gpu_quota, unschedulable
+from tests.support.objects import ENDS, RACK, budget, created, gang, gpu_quota, unschedulable
 from tests.support.rig import Rig
 from tests.support.serving import pilotage, policy
 
@@ -96,3 +96,28 @@ def test_the_log_names_the_node_that_the_scores_belong_to():
         rig.engine.prioritize(rig.pod("new"), ["a", "b"])
     assert lines[-1]["node"] == "b"
     assert lines[-1]["scores"]
+
+
+BACKFILL = policy("decide", ["Backfill"], {"Backfill": {"reserveAfterSeconds": 0}})
+# `big` has reserved b, where three GPUs are idle.
+RESERVED = (
+    *(node(name, gpu=8) for name in "ab"),
+    pod("service", gpu=8, node="a"),
+    pod("ending", gpu=5, cpu=6, node="b", **ENDS),
+    pod("big", gpu=8, cpu=4, priority=1, preemptionPolicy="Never"),
+)
+
+
+def test_reserved_room_is_neither_requested_nor_free(tmp_path):
+    rooms = json.loads(run(tmp_path, "diagnose", *RESERVED, config=BACKFILL))["resources"]
+    amounts = {name: (r["requested"], r.get("reserved"), r["free"]) for name, r in rooms.items()}
+    assert (amounts["nvidia.com/gpu"], amounts["cpu"]) == ((13, 3, 0), (6000, 2000, 8000))
+    text = pilotage("diagnose", "--snapshot", "c.json", "--config", "p.json", folder=tmp_path)
+    assert "nvidia.com/gpu 16 13 3 0 none" in " ".join(text.stdout.decode().split())
+
+
+def test_a_node_that_is_down_has_no_free_room(tmp_path):
+    down = node("down", gpu=8, taints=["node.kubernetes.io/unreachable:NoSchedule"])
+    found = json.loads(run(tmp_path, "diagnose", down, node("up", gpu=2)))
+    room = found["resources"]["nvidia.com/gpu"]
+    assert (room["allocatable"], room["free"], room["largestPod"]["node"]) == (10, 2, "up")

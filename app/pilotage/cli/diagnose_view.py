@@ -56,11 +56,13 @@ def _room_table(report: Report) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("Resource", overflow="fold")
     used = ("In use",) if report.usage_sources else ()
-    for heading in ("In all", "Requested", *used, "Free"):
+    kept = ("Reserved",) if any(each.reserved for each in report.resources.values()) else ()
+    for heading in ("In all", "Requested", *used, *kept, "Free"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("Largest pod that fits", overflow="fold")
     for resource, room in report.resources.items():
-        amounts = room.allocatable, room.requested, *(room.used for _ in used), room.free
+        optional = *(room.used for _ in used), *(room.reserved for _ in kept)
+        amounts = room.allocatable, room.requested, *optional, room.free
         cells = ("" if amount is None else about(resource, amount) for amount in amounts)
         table.add_row(styled(resource), *cells, styled(_largest(resource, room)))
     return table

@@ -1,12 +1,13 @@
 """How much room there is, how large its pieces are, and what nodes keep back."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from pilotage.cluster import Cluster, NodeInfo
 from pilotage.insight.diagnosis.entries import Cases, Entry, about, counted
 from pilotage.insight.diagnosis.readings import Readings, gpu_resource
+from pilotage.insight.reserved import without_reservations
 from pilotage.insight.steps import Steps, each_node
 from pilotage.model import Json, Node
 
@@ -14,6 +15,7 @@ from pilotage.model import Json, Node
 LEAST_ALLOCATABLE = 0.7
 
 _FIRST = ("cpu", "memory")
+_DOWN = {f"node.kubernetes.io/{each}" for each in ("unreachable", "not-ready", "out-of-service")}
 
 
 @dataclass
@@ -22,10 +24,12 @@ class FreeRoom:
 
     `beside` is what else is free on `node`, where the largest pod would go. `untainted` is the
     largest pod that needs no toleration. `used` is summed over the nodes whose use is known.
+    `reserved` is idle, and kept for a unit that waits: it is neither `requested` nor `free`.
     """
 
     allocatable: int = 0
     requested: int = 0
+    reserved: int = 0
     used: float | None = None
     free: int = 0
     largest: int = 0
@@ -38,6 +42,7 @@ class FreeRoom:
         return {
             "allocatable": json_amount(self.allocatable),
             "requested": json_amount(self.requested),
+            **({"reserved": json_amount(self.reserved)} if self.reserved else {}),
             "used": None if self.used is None else json_amount(round(self.used)),
             "free": json_amount(self.free),
             "largestPod": largest if self.node else None,
@@ -55,17 +60,24 @@ def in_order(resource: str) -> tuple[bool, bool, str]:
     return resource not in _FIRST, "/" not in resource, resource
 
 
-def measure_room(cluster: Cluster, readings: Readings) -> Steps[dict[str, FreeRoom]]:
+def measure_room(
+    cluster: Cluster, readings: Readings, reserved_nodes: Container[str]
+) -> Steps[dict[str, FreeRoom]]:
     rooms: defaultdict[str, FreeRoom] = defaultdict(FreeRoom)
     for node in each_node(cluster):
         amounts, usage = _amounts(node, readings), readings.node_usage(node)
         free = {name: max(has - taken, 0) for name, (has, taken) in amounts.items()}
-        takes_pods = not node.node.unschedulable and node.free("pods") > 0
+        is_down = any(taint.key in _DOWN for taint in node.taints)
+        takes_pods = not (node.node.unschedulable or is_down) and node.free("pods") > 0
+        if node.name in reserved_nodes:
+            with without_reservations(cluster, [node.name]):
+                amounts = _amounts(node, readings)
         tainted = any(taint.effect != "PreferNoSchedule" for taint in node.taints)
         for resource, (allocatable, requested) in amounts.items():
             room, left = rooms[resource], free[resource] * takes_pods
             room.allocatable += allocatable
             room.requested += requested
+            room.reserved += max(allocatable - requested - free[resource], 0)
             room.free += left
             if resource in usage:
                 room.used = (room.used or 0) + usage[resource]

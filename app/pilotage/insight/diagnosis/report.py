@@ -60,7 +60,7 @@ def diagnose(
     large gang, for which the scheduler's last message stands in.
     """
     cluster, readings = engine.cluster, Readings(engine)
-    resources = yield from measure_room(cluster, readings)
+    resources = yield from measure_room(cluster, readings, engine.status.reserved_nodes)
     queue = yield from examine_queue(engine, most_groups, quick)
     yield from offer_moves(engine, queue.groups, quick)
     gangs = yield from survey_gangs(engine, queue)

@@ -8,6 +8,7 @@ from pilotage.engine.engine import Engine
 from pilotage.framework import Device
 from pilotage.insight.diagnosis.capacity import json_amount
 from pilotage.insight.diagnosis.readings import MAX_DEVICES, Readings, gpu_resource
+from pilotage.insight.reserved import without_reservations
 from pilotage.model import ZONE, Json
 
 # The first of these that a node has names its pool.
@@ -43,9 +44,7 @@ class NodeReader:
         """A reservation's pods only wait for the node, and are not counted as being on it."""
         if node.name not in self._reserved:
             return self._read(node)
-        with self._cluster.trial():
-            for pod in [each for each in node.pods if each.reserved]:
-                self._cluster.lift(pod.uid)
+        with without_reservations(self._cluster, [node.name]):
             return self._read(node)
 
     def _read(self, node: NodeInfo) -> tuple[Json, list[Device]]:

@@ -40,8 +40,9 @@ function row({ check, severity, title, details, omitted, advice }) {
 }
 
 function room(resources) {
+  const anyReserved = Object.values(resources).some((each) => each.reserved);
   const cells = (resource) => {
-    const { allocatable, requested, used, free, largestPod, largestUntainted } =
+    const { allocatable, requested, used, reserved = 0, free, largestPod, largestUntainted } =
       resources[resource];
     const show = (value) => (value === null ? "" : amount(resource, value));
     const largest = largestPod && [
@@ -49,7 +50,7 @@ function room(resources) {
       link("node", largestPod.node),
       h("span.muted", ` with ${requests(largestPod.beside)}`),
     ];
-    const amounts = [allocatable, requested, used, free].map(show);
+    const amounts = [allocatable, requested, used, ...(anyReserved ? [reserved] : []), free].map(show);
     return [resourceName(resource), ...amounts, largest ?? "none", show(largestUntainted)];
   };
   return table(
@@ -58,6 +59,7 @@ function room(resources) {
       "In all>",
       "Requested>",
       "In use>",
+      ...(anyReserved ? ["Reserved>"] : []),
       "Free>",
       "Largest pod that fits",
       "Without a toleration>",

@@ -61,7 +61,7 @@ export function showTotals(rooms) {
   );
 }
 
-function tile(resource, { allocatable, requested, used, free, largestPod }) {
+function tile(resource, { allocatable, requested, used, reserved, free, largestPod }) {
   const [show, total] = [(value) => amount(resource, value), allocatable || 1];
   const inUse = used !== null && ` · ${percent(used / total)} in use`;
   return h(
@@ -73,6 +73,7 @@ function tile(resource, { allocatable, requested, used, free, largestPod }) {
       "p.muted",
       `${show(free)} free`,
       largestPod && `, at most ${show(largestPod.amount)} on one node`,
+      reserved > 0 && ` · ${show(reserved)} reserved`,
     ),
   );
 }
