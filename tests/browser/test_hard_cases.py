@@ -6,9 +6,11 @@ from urllib.parse import quote
 from playwright.sync_api import expect
 
 from pilotage.testing import node, pod
+from tests.support.browser import row
 from tests.support.diagnosis import large_cluster
-from tests.support.objects import GANG, SIZE, priority_class
+from tests.support.objects import ENDS, GANG, SIZE, gang, priority_class
 from tests.support.processes import wait_for
+from tests.support.serving import policy
 
 MARKUP = '<img src=x onerror="alert(1)"><b id=injected>&amp;</b>'
 
@@ -108,3 +110,22 @@ def test_5000_nodes_and_2000_pending_pods(page, serve_objects):
     expect(page.locator(".rows > li").last).to_contain_text("Not examined")
     page.get_by_role("link", name="default/huge-1").click()
     expect(page.get_by_role("dialog")).to_contain_text("5,000 nodes: Insufficient cpu")
+
+
+def test_who_only_has_to_wait_is_not_said_to_fit_nowhere(page, serve_objects):
+    objects = [
+        *(node("a", gpu=8), node("b", taints=["x"]), pod("ending", gpu=5, node="a", **ENDS)),
+        *(pod("big", gpu=8, priority=1, preemptionPolicy="Never"), pod("small", gpu=1)),
+        *gang("half", 4, count=2, cpu=1),
+    ]
+    config = policy("decide", ["Backfill"], {"Backfill": {"reserveAfterSeconds": 0}})
+    url = serve_objects(objects, config=config).url
+    page.goto(f"{url}/#pending")
+    expect(row(page, "default/small")).to_contain_text("the free room is reserved for default/big")
+    expect(row(page, "default/half-0")).to_contain_text("waiting for members: 2 of 4 exist")
+    badges = page.locator(".pending .badge")
+    expect(badges).to_have_text(["Fits nowhere", "Lacks members", "Queued"])
+    page.get_by_role("link", name="default/small").click()
+    expect(page.locator(".verdict")).to_contain_text("Waiting: the free room is reserved")
+    page.goto(f"{url}/#nodes")
+    expect(page.locator(".tile").last).to_contain_text(re.compile("63% of 8 .*0 free · 3 reserved"))

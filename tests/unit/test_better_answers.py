@@ -5,11 +5,13 @@ import time
 
 from structlog.testing import capture_logs
 
+from pilotage.insight.diagnosis import diagnose, finish
 from pilotage.insight.explainer import Explainer
 from pilotage.testing import node, pod
-from tests.support.objects import ENDS, RACK, budget, created, gang, gpu_quota, unschedulable
+from tests.support.objects import ENDS, GATED, RACK, budget, created, gang, gpu_quota, unschedulable
 from tests.support.rig import Rig
 from tests.support.serving import pilotage, policy
+from tests.support.teams import team
 
 
 def explained(rig, name):
@@ -121,3 +123,54 @@ def test_a_node_that_is_down_has_no_free_room(tmp_path):
     found = json.loads(run(tmp_path, "diagnose", down, node("up", gpu=2)))
     room = found["resources"]["nvidia.com/gpu"]
     assert (room["allocatable"], room["free"], room["largestPod"]["node"]) == (10, 2, "up")
+
+
+def test_a_pod_behind_a_reservation_only_waits_for_its_turn(tmp_path):
+    objects = *RESERVED, pod("small", gpu=1), pod("picky", gpu=1, nodeSelector={"disk": "x"})
+    found = json.loads(run(tmp_path, "diagnose", *objects, config=BACKFILL))["findings"]
+    (queued,) = (each for each in found if each["check"] == "queued")
+    assert queued["title"] == "1 pod waits for its turn"
+    assert queued["details"][0].startswith(
+        "default/small: the free room is reserved for default/big"
+    )
+    blocked = [each["details"][0] for each in found if each["check"] == "pending"]
+    assert sorted(each.partition(":")[0] for each in blocked) == ["default/big", "default/picky"]
+
+
+def test_a_gang_behind_a_reservation_is_told_so_only_if_all_of_it_would_fit(tmp_path):
+    objects = *RESERVED, *gang("pair", 2, gpu=1), *gang("four", 4, gpu=1)
+    found = json.loads(run(tmp_path, "diagnose", *objects, config=BACKFILL))["gangs"]
+    why = {each["gang"]: each["why"] for each in found}
+    assert why["default/pair"] == "gang default/pair: the free room is reserved for default/big"
+    assert "0 of 4 members fit" in why["default/four"]
+
+
+def test_a_pod_at_its_teams_limit_is_not_told_to_add_a_node(tmp_path):
+    config = policy("decide", ["FairShare"], {"FairShare": {"queues": [team("default", 4, 4)]}})
+    objects = node("a", gpu=4), pod("old", gpu=4, node="a"), pod("new", gpu=1), pod("huge", gpu=9)
+    found = json.loads(run(tmp_path, "diagnose", *objects, config=config))["findings"]
+    details = {each["check"]: each["details"][0] for each in found}
+    assert details["queued"].startswith("default/new: queue default would exceed its limit of")
+    assert details["pending"].startswith("default/huge: ")
+    assert details["pending"].count("needs 9, and 4 of 4 held") == 1
+
+
+def test_a_node_that_is_promised_twice_is_not_the_closest(tmp_path):
+    held = pod("x", gpu=8, node="a"), pod("y", gpu=8, node="a"), pod("z", gpu=8, node="b")
+    found = run(tmp_path, "diagnose", node("a", gpu=8), node("b", gpu=8), *held, pod("new", gpu=1))
+    assert "closest is b: 1 short" in found
+
+
+def test_a_pod_whose_victims_are_leaving_needs_no_change():
+    rig = Rig(node("a", gpu=8), pod("old", gpu=8, node="a"), pod("new", gpu=8, priority=9))
+    assert explained(rig, "new")["closest"] == "a"
+    assert rig.preempt("new", a=["old"]) == {"a": ["old"]}
+    rig.change("old", terminating=True)
+    assert explained(rig, "new")["closest"] is None
+    (group,) = finish(diagnose(rig.engine)).pending
+    assert group.cause == "its place is nominated, and waits for default/old to leave"
+
+
+def test_the_api_servers_note_on_a_gated_pod_is_no_schedulers_refusal(tmp_path):
+    gated = unschedulable(pod("new", cpu=1, **GATED), "Scheduling is blocked due to gates")
+    assert json.loads(run(tmp_path, "diagnose", node("a"), gated))["findings"] == []

@@ -44,7 +44,10 @@ def _sections(explanation: Explanation, width: int) -> Iterator[RenderableType]:
         for text, nodes in explanation.fixes[:FIXES_SHOWN]:
             opens = styled(f"  opens {_nodes(len(nodes))}: {some_of(nodes, NAMES_SHOWN)}", "dim")
             yield indented(Text.assemble(styled(text, "green"), opens))
-    elif not explanation.error and (closest := explanation.closest()) is not None:
+    elif (
+        not (explanation.error or explanation.waits_for)
+        and (closest := explanation.closest()) is not None
+    ):
         name = verdicts.nodes[closest].name
         yield from ("", styled(f"No single change is enough. The closest node is {name}:", "bold"))
         for _, text, detail in explanation.reasons(closest):

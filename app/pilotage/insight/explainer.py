@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.what_if import QUEUE, Choice, briefly
 from pilotage.framework import SKIP, Fix, Reject, some_of
 from pilotage.framework.upstream import DEVICES
-from pilotage.insight.explanation import Explanation, ProvenFix
+from pilotage.insight.explanation import Explanation, ProvenFix, Wait, last_said
 from pilotage.insight.gangs import gang_notes
 from pilotage.insight.queues import place_notes, queue_notes
+from pilotage.insight.reserved import without_reservations
 from pilotage.insight.steps import Steps, finish
 from pilotage.model import BadInput, Json, Pod, decision
 from pilotage.model.limits import LONGEST_DETAIL, clipped
@@ -28,6 +30,7 @@ from pilotage.model.workloads import BUDGET
 NODES_A_STEP = 25
 CHARACTERS_A_STEP = 8000
 RELAX_TOPOLOGY = "make the gang's required topology a preferred one"
+WAITING_FOR_VICTIMS = "it is waiting for these victims to leave"
 
 
 class Explainer:
@@ -119,13 +122,16 @@ class Explainer:
         with self._what_if.trial(pod):
             explanation = Explanation(pod, self._what_if.choose(pod))
             if refusal:
-                explanation.choice.verdicts.reject_all(QUEUE, refusal)
-                return Explanation(pod, Choice(explanation.choice.verdicts))
+                verdicts = explanation.choice.verdicts
+                wait = Wait("turn", refusal.text) if _only_room_lacks(verdicts, refusal) else None
+                verdicts.reject_all(QUEUE, refusal)
+                return Explanation(pod, Choice(verdicts), waits_for=wait)
             if explanation.chosen:
                 return explanation
             fixes = list(self._suggestions(pod, explanation.choice.verdicts))
         self._what_if.name_reservations(pod, explanation.choice.verdicts)
         version = self._cluster.membership_version
+        explanation.waits_for = yield from self._wait_of(pod, explanation.choice.verdicts)
         for fix in fixes:
             yield
             with self._what_if.trial(pod):
@@ -146,6 +152,28 @@ class Explainer:
         with self._what_if.trial(pod):  # The verdicts go by rows, which are other nodes' by now.
             again = Explanation(pod, self._what_if.choose(pod))
         return again if again.chosen else replace(explanation, choice=again.choice)
+
+    def _wait_of(self, pod: Pod, verdicts: Verdicts) -> Steps[Wait | None]:
+        status = self._engine.status
+        if victims := status.waits_for(pod):
+            return Wait("victims", _naming(WAITING_FOR_VICTIMS, victims))
+        gang = status.progress(pod)
+        # The gang's refusal is the last of those that are made for all nodes at once.
+        for_all = [each.text for name, each in verdicts.found if each.early and name != QUEUE]
+        if gang.waiting < gang.needed and gang.arrived is None and for_all:
+            return Wait("members", for_all[-1])
+        if any(plugin == QUEUE for plugin, _ in verdicts.found):
+            yield
+            reserved = status.reserved_nodes
+            with self._what_if.trial(pod), without_reservations(self._cluster, reserved):
+                placed = self._what_if.choose(pod).placed
+            if placed:
+                holders = some_of(dict.fromkeys(reserved.values()))
+                return Wait(
+                    "turn",
+                    f"the free room is reserved for {reserved.get(placed.node_name, holders)}",
+                )
+        return None
 
     def _suggestions(self, pod: Pod, verdicts: Verdicts) -> Iterator[Fix]:
         by_plugin: dict[str, Mask] = {}
@@ -184,7 +212,7 @@ class Explainer:
         if found and found.victims:
             return f"{why}, by evicting", found.victims
         if (victims := self._engine.status.waits_for(pod)) is not None:
-            return "it is waiting for these victims to leave", victims
+            return WAITING_FOR_VICTIMS, victims
         with self._what_if.trial(pod):
             found = self._what_if.preemption(pod)
         if found and found.victims:
@@ -209,7 +237,9 @@ class Explainer:
         if gates := spec.foreign_gates if self._engine.status.is_queued(pod) else spec.gates:
             yield f"it has scheduling gates ({', '.join(gates)}), so no scheduler looks at it"
         if spec.scheduler_name not in {*self._profiles.served, "default-scheduler"}:
-            answered = "that scheduler has answered" if pod.failure else "no scheduler has answered"
+            answered = (
+                "that scheduler has answered" if last_said(pod) else "no scheduler has answered"
+            )
             yield (
                 f"its schedulerName is {spec.scheduler_name}, which no profile of this policy "
                 f"serves, and {answered}; it was judged with the first profile"
@@ -227,6 +257,14 @@ class Explainer:
 
     def _judges_devices(self, pod: Pod) -> bool:
         return self._cluster.devices.known and DEVICES in self._profiles.of(pod).filtering
+
+
+def _only_room_lacks(verdicts: Verdicts, refusal: Reject) -> bool:
+    """Whether, but for the refusal, some node would take the pod once pods have left it."""
+    lasting = (
+        each.mask for _, each in verdicts.found if each.unresolvable and each.text != refusal.text
+    )
+    return not reduce(np.logical_or, lasting, np.zeros(len(verdicts.nodes), np.bool_)).all()
 
 
 def _in_words(objection: Objection) -> str:

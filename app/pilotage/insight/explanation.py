@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,19 @@ class Reason(NamedTuple):
     detail: str
 
 
+class Wait(NamedTuple):
+    what: Literal["members", "turn", "victims"]
+    text: str
+
+
 class ProvenFix(NamedTuple):
     text: str
     nodes: list[str]
+
+
+def last_said(pod: Pod) -> str:
+    """Its scheduler's last refusal. A gated pod's condition is the API server's."""
+    return "" if pod.spec.gates else pod.failure
 
 
 def detail_of(rejection: Rejection, node: NodeInfo) -> str:
@@ -41,7 +51,8 @@ def detail_of(rejection: Rejection, node: NodeInfo) -> str:
 class Explanation:
     """Read it inside `Explainer.explaining`: details are worked out only when asked for.
 
-    `notes` say what lies outside the verdict. `error` is set if a plugin failed.
+    `notes` say what lies outside the verdict. `error` is set if a plugin failed. `waits_for` is set
+    if nothing about the pod or the nodes has to change.
     """
 
     pod: Pod
@@ -53,6 +64,7 @@ class Explanation:
     gang: GangSurvey | None = None
     # What a bound pod's annotation says.
     decision: Json | None = None
+    waits_for: Wait | None = None
 
     @property
     def chosen(self) -> str | None:
@@ -75,10 +87,9 @@ class Explanation:
         weights = (each.mask * (1.01 if each.unresolvable else 1) for _, each in verdicts.found)
         # Among equals, the one that lacks the smallest part of what the pod asks for.
         asked = [(name, amount) for name, amount in self.pod.requests.items() if amount]
-        lacking = (
-            np.clip(1 - verdicts.nodes.free(name) / n, 0, 1) / len(asked) for name, n in asked
-        )
-        return int(np.argmin(sum(weights) + sum(lacking) / 200))
+        lacking = (np.maximum(1 - verdicts.nodes.free(name) / n, 0) for name, n in asked)
+        short = sum(lacking)
+        return int(np.argmin(sum(weights) + short / (1 + short) / 200))
 
     def node_as_json(self, position: int) -> Json:
         entry: Json = {"reasons": [reason._asdict() for reason in self.reasons(position)]}
@@ -94,7 +105,7 @@ class Explanation:
     def as_json(self, *, nodes: bool = True) -> Json:
         verdicts = self.choice.verdicts
         listed = enumerate(verdicts.nodes if nodes else ())
-        closest = None if self.fixes else self.closest()
+        closest = None if self.fixes or self.waits_for else self.closest()
         return {
             "pod": self.pod.key,
             **({"decision": self.decision} if self.decision else {}),

@@ -8,6 +8,7 @@ from pilotage.engine.runtime.profiles import Profiles
 from pilotage.framework.upstream import RESOURCE_FIT
 from pilotage.insight.diagnosis.entries import Entry, about, counted, some
 from pilotage.insight.diagnosis.pending import Group, Queue
+from pilotage.insight.explanation import last_said
 
 # A pod that fits is bound in seconds, and kube-scheduler retries any other within five minutes.
 PATIENCE_SECONDS = 300
@@ -18,7 +19,7 @@ def pending_findings(queue: Queue, now: float, profiles: Profiles) -> Iterator[E
     blocked: defaultdict[str, list[Group]] = defaultdict(list)
     scattered: defaultdict[str, list[Group]] = defaultdict(list)
     for group in queue.groups:
-        if group.state == "blocked" and not group.gang:
+        if group.state == "blocked" and not (group.gang or group.waits_for):
             blocked[group.cause].append(group)
         if group.scatter:
             scattered[group.scatter.resource].append(group)
@@ -30,6 +31,14 @@ def pending_findings(queue: Queue, now: float, profiles: Profiles) -> Iterator[E
         yield _movable(movable)
     if overdue := [group for group in queue.groups if _is_overdue(group, now)]:
         yield _overdue(overdue)
+    if waiting := [group for group in queue.groups if group.waits_for and not group.gang]:
+        yield Entry(
+            f"{counted(_count(waiting), 'pod waits for its', 'pods wait for their')} turn",
+            check="queued",
+            severity="info",
+            details=tuple("; ".join((f"{_names(g)}: {g.cause}", *g.notes)) for g in waiting),
+            advice="`pilotage queues` shows the teams' limits, the reservations and who is next.",
+        )
     if gated := [group for group in queue.groups if group.state == "gated"]:
         yield Entry(
             f"{counted(_count(gated), 'pod is', 'pods are')} held by scheduling gates",
@@ -134,13 +143,13 @@ def _movable(groups: list[Group]) -> Entry:
 
 def _is_overdue(group: Group, now: float) -> bool:
     waited = now - group.pod.created if group.pod.created else 0
-    return group.state == "fits" and (bool(group.pod.failure) or waited > PATIENCE_SECONDS)
+    return group.state == "fits" and (bool(last_said(group.pod)) or waited > PATIENCE_SECONDS)
 
 
 def _overdue(groups: list[Group]) -> Entry:
     details = []
     for group in groups:
-        said = [f"its scheduler last said: {group.pod.failure}"] if group.pod.failure else []
+        said = [f"its scheduler last said: {group.pod.failure}"] if last_said(group.pod) else []
         parts = (f"would go to {group.node}", *group.notes, *said)
         details.append(f"{_names(group)}: {'; '.join(parts)}")
     return Entry(

@@ -9,10 +9,11 @@ import numpy as np
 
 from pilotage.engine.engine import Engine
 from pilotage.engine.placement.shapes import OWN_ANNOTATIONS
+from pilotage.framework import some_of
 from pilotage.insight.diagnosis.entries import MAX_DETAILS
 from pilotage.insight.diagnosis.fragmentation import Scatter, scattered
 from pilotage.insight.explainer import Explainer
-from pilotage.insight.explanation import Explanation, ProvenFix
+from pilotage.insight.explanation import Explanation, ProvenFix, last_said
 from pilotage.insight.steps import Steps
 from pilotage.model import Json, Pod
 from pilotage.model.limits import LONGEST_DETAIL, clipped
@@ -42,6 +43,7 @@ class Group:
 
     `cause` is what rules out the closest node, and `detail` has that node's figures. `obstacles`
     counts the plugins that reject that node. `moves` would let `pod`, or its gang, start.
+    `waits_for` is members, turn or victims, if a blocked pod has only to wait.
     """
 
     pod: Pod
@@ -51,6 +53,7 @@ class Group:
     keys: list[str] = field(default_factory=list)
     state: State = "unexamined"
     cause: str = ""
+    waits_for: str = ""
     detail: str = ""
     obstacles: int = 0
     message: str = ""
@@ -155,18 +158,21 @@ def _examine(engine: Engine, group: Group, quick: bool) -> Steps[None]:
         )
     elif (held := engine.status.place_of(pod)) and held.state != "held":
         group.state, group.node = "placing", held.node
-        group.cause = f"its place is {held.state}"
+        leaving = some_of([each.key for each in engine.status.waits_for(pod) or ()])
+        group.cause = f"its place is {held.state}" + (
+            f", and waits for {leaving} to leave" if leaving else ""
+        )
     elif quick and is_slow_to_plan(engine, pod):
-        group.state = "blocked" if known.failure else "unexamined"
+        group.state = "blocked" if last_said(known) else "unexamined"
         group.cause = (
-            clipped(known.failure, LONGEST_DETAIL)
+            clipped(last_said(known), LONGEST_DETAIL)
             or "its gang is too large to plan in the background"
         )
     else:
         explanation = yield from Explainer(engine).in_steps(pod, preemption=not quick)
         with engine.what_if.trial(pod):
             _describe(group, explanation)
-        if group.state == "blocked" and not explanation.error:
+        if group.state == "blocked" and not (explanation.error or explanation.waits_for):
             yield
             group.scatter = yield from scattered(engine, pod)
     yield
@@ -189,7 +195,9 @@ def _describe(group: Group, explanation: Explanation) -> None:
         )
         return
     group.state, group.cause = "blocked", "the cluster has no nodes"
-    if verdicts.nodes and (closest := explanation.closest()) is not None:
+    if wait := explanation.waits_for:
+        group.waits_for, group.cause = wait.what, clipped(wait.text, LONGEST_DETAIL)
+    elif verdicts.nodes and (closest := explanation.closest()) is not None:
         reasons = explanation.reasons(closest)
         group.obstacles = len({reason.plugin for reason in reasons})
         # A reason that holds for the whole gang comes first, and sums up the others.
@@ -197,6 +205,6 @@ def _describe(group: Group, explanation: Explanation) -> None:
         group.cause = clipped(
             ", ".join(dict.fromkeys(each.text for each in reasons)), LONGEST_DETAIL
         )
-        if details := "; ".join(reason.detail for reason in reasons if reason.detail):
+        if details := "; ".join(dict.fromkeys(each.detail for each in reasons if each.detail)):
             where = "" if group.gang else f"closest is {verdicts.nodes[closest].name}: "
             group.detail = clipped(f"{where}{details}", LONGEST_DETAIL)

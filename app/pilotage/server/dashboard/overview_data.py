@@ -4,6 +4,7 @@ import orjson
 
 from pilotage.engine.engine import Engine
 from pilotage.insight.diagnosis import Steps, diagnose
+from pilotage.insight.explanation import last_said
 from pilotage.model.limits import LONGEST_DETAIL, clipped
 from pilotage.server.dashboard.pod_data import scorers_of, unserved_scheduler
 
@@ -19,8 +20,9 @@ def report(engine: Engine) -> Steps[bytes]:
     pending = []
     for group in found.pending:
         unserved = unserved_scheduler(engine, group.pod) if group.alike else ""
-        failure = clipped(group.pod.failure, LONGEST_DETAIL)
-        pending.append({**group.as_json(), "unserved": unserved, "failure": failure})
+        failure = clipped(last_said(group.pod), LONGEST_DETAIL)
+        more = {"unserved": unserved, "failure": failure, "waitsFor": group.waits_for}
+        pending.append(group.as_json() | more)
         yield
     return orjson.dumps(
         {

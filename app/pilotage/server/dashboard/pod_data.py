@@ -6,7 +6,7 @@ from pilotage.cluster import Mask
 from pilotage.engine.engine import Engine
 from pilotage.framework import Rejection
 from pilotage.insight.explainer import Explainer
-from pilotage.insight.explanation import Explanation, detail_of
+from pilotage.insight.explanation import Explanation, detail_of, last_said
 from pilotage.insight.steps import Steps
 from pilotage.model import Json, Object, Pod
 from pilotage.model.limits import LONGEST_DETAIL, clipped
@@ -59,7 +59,8 @@ def pod_in_full(engine: Engine, key: str) -> Steps[Json | None]:
             "requests": pod.requests,
             "priority": pod.priority,
             "scheduler": pod.spec.scheduler_name,
-            "failure": clipped(pod.failure, LONGEST_DETAIL),
+            "failure": clipped(last_said(pod), LONGEST_DETAIL),
+            "waitsFor": explanation.waits_for.text if explanation.waits_for else "",
             "decision": explanation.decision,
             "chosen": explanation.chosen,
             "error": str(explanation.error or ""),

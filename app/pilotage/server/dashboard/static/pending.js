@@ -10,13 +10,16 @@ export const title = "Pending";
 export const feed = "report";
 export const count = ({ summary, pending }) => [
   summary.pending,
-  pending.some((group) => group.state === "blocked") && "error",
+  pending.some((group) => stateOf(group) === "blocked") && "error",
 ];
 
 const STATES = new Map([
   ["blocked", ["Fits nowhere", "error"]],
   ["unserved", ["Not served", "warning"]],
   ["refused", ["Refused", "warning"]],
+  ["members", ["Lacks members", "warning"]],
+  ["turn", ["Queued", "info"]],
+  ["victims", ["Preempting", "info"]],
   ["gated", ["Gated", "info"]],
   ["fits", ["Fits", "good"]],
   ["placing", ["Being placed", "good"]],
@@ -46,8 +49,8 @@ export function render({ pending }) {
 }
 
 /** Room is not all that a pod needs: its scheduler has to place it too. */
-function stateOf({ state, unserved, failure }) {
-  if (state !== "fits") return state;
+function stateOf({ state, unserved, failure, waitsFor }) {
+  if (state !== "fits") return waitsFor || state;
   return unserved ? "unserved" : failure ? "refused" : state;
 }
 
@@ -69,7 +72,7 @@ function row(group) {
       unserved && h("p.cause", otherScheduler(group)),
       h(unserved && state === "fits" ? "p" : "p.cause", group.cause),
       group.node && h("p", state === "fits" ? "would go to " : "on ", link("node", group.node)),
-      state === "blocked" && !gang && h("p.muted", group.message),
+      stateOf(group) === "blocked" && !gang && h("p.muted", group.message),
       refused && h("p.muted", `Its scheduler last said: ${failure}`),
       group.fixes.map((fix) =>
         h("p.fix", fix.text, h("span.muted", ` opens ${counted(fix.nodeCount, "node")}`)),

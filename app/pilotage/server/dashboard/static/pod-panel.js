@@ -11,7 +11,7 @@ export function podPanel(pod) {
   const scorers = [...new Set([...pod.scorers, ...earlier.flatMap(Object.keys)])];
   const facts = `${requests(pod.requests)} · priority ${number(pod.priority)} · ${pod.scheduler}`;
   const notes = pod.notes
-    .filter((note) => note !== `it is on ${pod.node} now`)
+    .filter((note) => note !== `it is on ${pod.node} now` && note !== pod.waitsFor)
     .map((note) => h("p.note", { "data-key": note }, note));
   const waits = !(pod.node || pod.finished || pod.terminating);
   const [tone, ...words] = waits ? prospects(pod) : whereItIs(pod);
@@ -47,6 +47,7 @@ function whereItIs({ node, phase, finished, terminating }) {
 function prospects(pod) {
   const gated = pod.gates.length > 0 && `Scheduling gates hold it: ${pod.gates.join(", ")}.`;
   const obstacle = gated || (pod.unserved && otherScheduler(pod));
+  if (pod.waitsFor) return ["info", obstacle && `${obstacle} `, `Waiting: ${pod.waitsFor}.`];
   const tone = !pod.chosen ? "error" : obstacle ? "warning" : "good";
   return [tone, obstacle && `${obstacle} `, fit(pod)];
 }
