@@ -40,6 +40,7 @@ def test_a_tenant_learns_why_a_gang_waits_and_who_preempted_a_pod(plane, stack, 
     assert "pilotage, Preempted: Preempted by pod default/winner on node a" in explain("loser")
     assert "default/winner went to a under policy" in explain("winner")
     assert "there is no pod default/nobody" in explain("nobody")
+    assert "there is no pod default/app=a,b" in explain("app=a,b")
     first, second = json.loads(explain("-o", "json"))
     assert (first["pod"], second["pod"]) == ("default/crew-0", "default/crew-1")
     (ours,) = (each["message"] for each in first["events"] if each["source"] == "pilotage")

@@ -25,3 +25,27 @@ def test_a_statefulsets_new_pod_shows_why_the_last_one_went_but_not_why_it_waite
     events = event(5, "Waiting", "old", "u1"), event(10, "Preempted", OURS, "u1")
     now = event(11, "Waiting", "first"), event(12, "Waiting", "latest")
     assert shown(pod("p"), *events, *now) == [f"of an earlier pod of this name: {OURS}", "latest"]
+
+
+def test_a_pod_that_ran_and_is_gone_does_not_show_why_it_once_waited():
+    waited = event(5, "Waiting", "old")
+    assert shown(None, waited) == ["old"]
+    assert shown(None, waited, event(6, "Scheduled", "to a")) == []
+    assert shown(None, waited, event(10, "Preempted", OURS)) == [OURS]
+
+
+def test_a_note_says_what_keeps_schedulers_from_the_pod():
+    def notes(*events, **spec):
+        return view_of("default/p", POD.parse(pod("p", **spec)), list(events), ["nodes"]).notes[:-1]
+
+    ours, theirs = {"name": "pilotage/queue"}, {"name": "acme.io/approval"}
+    assert notes(schedulingGates=[ours]) == [
+        "Pilotage removes its gate pilotage/queue when its turn comes"
+    ]
+    assert notes(schedulingGates=[ours, theirs]) == [
+        "it has scheduling gates (acme.io/approval), so no scheduler looks at it"
+    ]
+    assert notes(schedulerName="pilotag") == [
+        "its schedulerName is pilotag, and no scheduler has answered"
+    ]
+    assert notes(event(1, "Waiting", "first"), schedulerName="pilotage") == []

@@ -1,5 +1,6 @@
 """`pilotage explain` for someone who may not list the cluster."""
 
+import re
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
@@ -9,6 +10,7 @@ from pilotage.cli.explain_view import render_decision, render_notes
 from pilotage.cli.terminal import indented, styled
 from pilotage.engine.clock import timestamp
 from pilotage.framework import ApiError
+from pilotage.insight.explanation import last_said
 from pilotage.insight.tenant import PodEvent, TenantView, parse_event, view_of
 from pilotage.kube.actions import LiveApi
 from pilotage.kube.client import Client
@@ -27,7 +29,8 @@ async def tenant_views(client: Client, namespace: str, name: str | None) -> list
         async for page in pages(client, POD.only(namespace=namespace)):
             pods |= {each.name: each for each in map(POD.parse, page.items) if each.pending}
     unseen, events = ["the cluster's nodes and pods"], dict[str, list[PodEvent]]()
-    about = "involvedObject.kind=Pod" + (f",involvedObject.name={name}" if name else "")
+    escaped = re.sub(r"[\\,=]", r"\\\g<0>", name or "")
+    about = "involvedObject.kind=Pod" + (f",involvedObject.name={escaped}" if name else "")
     try:
         async for page in pages(client, _EVENT.only(namespace=namespace), fieldSelector=about):
             for event in map(parse_event, page.items):
@@ -53,7 +56,7 @@ def _sections(view: TenantView, width: int) -> Iterator[RenderableType]:
     if view.decision:
         yield from (*render_decision(view.key, view.decision, width), "")
     yield Text.assemble(styled(view.key, "bold"), styled(f" {view.state}."))
-    said = view.pod.failure if view.pod else ""
+    said = last_said(view.pod) if view.pod else ""
     for event in view.events:
         heading = styled(f"{timestamp(event.time)} {event.source}, {event.reason}: ", "cyan")
         yield indented(Text.assemble(heading, styled(event.message)))

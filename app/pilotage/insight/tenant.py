@@ -1,10 +1,12 @@
 """What a pod and its Events tell someone who may read only their own namespace."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pilotage.engine.clock import timestamp
 from pilotage.model import BadInput, Fields, Json, Pod, decision
+from pilotage.model.pod_spec import QUEUE_GATE
 
 # The reasons of the Events that say why a pod waits, and of those that say why it had to go.
 WAITING = frozenset(
@@ -81,9 +83,22 @@ class TenantView:
         }
 
 
-def _still_holds(event: PodEvent, pod: Pod | None) -> bool:
-    """Why it waited is over once it has a node."""
-    return not pod or (event.uid == pod.uid and (pod.pending or event.time > (pod.scheduled or 0)))
+def _still_holds(event: PodEvent, pod: Pod | None, events: list[PodEvent]) -> bool:
+    """Why it waited is over once it has a node. Of a pod that is gone, only Events tell that."""
+    if pod is None:
+        placed = DISPLACED | {"Scheduled"}
+        return not any(each.reason in placed and each.time >= event.time for each in events)
+    return event.uid == pod.uid and (pod.pending or event.time > (pod.scheduled or 0))
+
+
+def _what_holds(pod: Pod, has_events: bool) -> Iterator[str]:
+    """What keeps a scheduler from a pending pod."""
+    if gates := pod.spec.foreign_gates:
+        yield f"it has scheduling gates ({', '.join(gates)}), so no scheduler looks at it"
+    elif pod.spec.gates:
+        yield f"Pilotage removes its gate {QUEUE_GATE} when its turn comes"
+    elif not (has_events or pod.failure):
+        yield f"its schedulerName is {pod.spec.scheduler_name}, and no scheduler has answered"
 
 
 def view_of(key: str, pod: Pod | None, events: list[PodEvent], unseen: list[str]) -> TenantView:
@@ -96,11 +111,11 @@ def view_of(key: str, pod: Pod | None, events: list[PodEvent], unseen: list[str]
             latest[each.source, each.reason, each.message] = each._replace(
                 message=earlier + each.message
             )
-        elif each.reason in WAITING and _still_holds(each, pod):
+        elif each.reason in WAITING and _still_holds(each, pod, events):
             latest[each.source, each.reason, ""] = each
     view = TenantView(key, pod, sorted(latest.values()))
-    if pod and pod.pending and pod.spec.gates:
-        view.notes.append(f"it has scheduling gates ({', '.join(pod.spec.gates)})")
+    if pod and pod.pending:
+        view.notes += _what_holds(pod, bool(view.events))
     if pod and pod.decision and pod.node_name:
         try:
             view.decision = decision.read(pod.decision, pod.node_name)
