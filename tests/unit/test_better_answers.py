@@ -6,6 +6,7 @@ import time
 from structlog.testing import capture_logs
 
 from pilotage.insight.diagnosis import diagnose, finish
+from pilotage.insight.diagnosis.readings import Readings
 from pilotage.insight.explainer import Explainer
 from pilotage.testing import node, pod
 from tests.support.objects import ENDS, GATED, RACK, budget, created, gang, gpu_quota, unschedulable
@@ -174,3 +175,11 @@ def test_a_pod_whose_victims_are_leaving_needs_no_change():
 def test_the_api_servers_note_on_a_gated_pod_is_no_schedulers_refusal(tmp_path):
     gated = unschedulable(pod("new", cpu=1, **GATED), "Scheduling is blocked due to gates")
     assert json.loads(run(tmp_path, "diagnose", node("a"), gated))["findings"] == []
+
+
+def test_a_victim_holds_its_gpus_until_it_has_left():
+    rig = Rig(node("a", gpu=2), pod("old", gpu=2, node="a"), pod("new", gpu=2, priority=9))
+    assert rig.preempt("new", a=["old"]) == {"a": ["old"]}
+    rig.change("old", terminating=True)
+    devices = Readings(rig.engine).devices(rig.cluster.nodes["a"])
+    assert [each.shares for each in devices] == [(("default/old", 1),)] * 2

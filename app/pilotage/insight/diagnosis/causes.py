@@ -73,7 +73,7 @@ def _blocked(cause: str, groups: list[Group]) -> Entry:
     if any(group.fixes for group in groups):
         advice = "Apply a fix: each was tried on one pod, and makes it fit."
     elif all(group.obstacles > 1 for group in groups):
-        advice = "Several things stand in the way on every node: change them all, or add a node."
+        advice = "Several things stand in the way on every node, and all of them must change."
     else:
         advice = "Mend that cause: correct the pod, provide what it lacks, or make room for it."
     return Entry(

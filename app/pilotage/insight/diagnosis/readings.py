@@ -1,7 +1,7 @@
 """What the plugins of all profiles report about nodes, pods and the cluster."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 
 from pilotage.cluster import NodeInfo
@@ -34,6 +34,7 @@ class Readings:
             engine.profiles.hooks(name)
             for name in ("findings", "devices", "node_usage", "pod_usage")
         )
+        self._status = engine.status
         # The plugins that have told of real use so far.
         self.usage_sources: set[str] = set()
 
@@ -52,9 +53,12 @@ class Readings:
         if not (resource := gpu_resource(node)):
             return []
         total = min(node.allocatable[resource], MAX_DEVICES)
+        pods: Iterable[Pod] = node.pods
+        if node.free(resource) < 0:  # Victims keep their GPUs until they have left.
+            pods = sorted(pods, key=lambda each: self._status.place_of(each) is not None)
         holders = [
             pod.key
-            for pod in node.pods
+            for pod in pods
             for _ in range(min(pod.spec.demand.held.get(resource, 0), total))
         ]
         return [
