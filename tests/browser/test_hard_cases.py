@@ -124,7 +124,7 @@ def test_who_only_has_to_wait_is_not_said_to_fit_nowhere(page, serve_objects):
     expect(row(page, "default/small")).to_contain_text("the free room is reserved for default/big")
     expect(row(page, "default/half-0")).to_contain_text("waiting for members: 2 of 4 exist")
     badges = page.locator(".pending .badge")
-    expect(badges).to_have_text(["Fits nowhere", "Lacks members", "Queued"])
+    expect(badges).to_have_text(["Fits nowhere", "Incomplete", "Queued"])
     page.get_by_role("link", name="default/small").click()
     expect(page.locator(".verdict")).to_contain_text("Waiting: the free room is reserved")
     page.goto(f"{url}/#nodes")

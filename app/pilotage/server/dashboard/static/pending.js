@@ -17,7 +17,7 @@ const STATES = new Map([
   ["blocked", ["Fits nowhere", "error"]],
   ["unserved", ["Not served", "warning"]],
   ["refused", ["Refused", "warning"]],
-  ["members", ["Lacks members", "warning"]],
+  ["members", ["Incomplete", "warning"]],
   ["turn", ["Queued", "info"]],
   ["victims", ["Preempting", "info"]],
   ["gated", ["Gated", "info"]],
