@@ -127,8 +127,12 @@ def _shortfall(resource: str, amount: int, node: NodeInfo) -> str:
         return f"needs {shown(amount)}, and the node has none"
     if allocatable < amount:
         return f"needs {shown(amount)}, and the node has only {shown(allocatable)} in all"
-    held = sorted((-pod.spec.demand.held.get(resource, 0), pod.key) for pod in node.pods)
-    holders = some_of(f"{key} ({shown(-share)})" for share, key in held if share)
+    held = sorted((-e.spec.demand.held.get(resource, 0), e.key, e.reserved) for e in node.pods)
+    holders = some_of(
+        f"{key} ({shown(-share)}{', reserved' * reserved})"
+        for share, key, reserved in held
+        if share
+    )
     free = node.free(resource)
     return (
         f"{shown(amount - free)} short: needs {shown(amount)}, "

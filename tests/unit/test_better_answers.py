@@ -119,6 +119,11 @@ def test_reserved_room_is_neither_requested_nor_free(tmp_path):
     assert "nvidia.com/gpu 16 13 3 0 none" in " ".join(text.stdout.decode().split())
 
 
+def test_a_reservation_is_told_from_a_pod_that_runs(tmp_path):
+    found = run(tmp_path, "explain", *RESERVED, pod("small", gpu=1), config=BACKFILL)
+    assert "held by default/big (8, reserved), default/ending (5)" in found
+
+
 def test_a_node_that_is_down_has_no_free_room(tmp_path):
     down = node("down", gpu=8, taints=["node.kubernetes.io/unreachable:NoSchedule"])
     found = json.loads(run(tmp_path, "diagnose", down, node("up", gpu=2)))

@@ -225,6 +225,24 @@ async def test_a_pod_that_is_never_brought_loses_its_turn_and_backs_off():
     assert "kube-scheduler did not place it" in rig.queue["absent"].reason
 
 
+async def test_a_gate_that_cannot_be_removed_is_not_blamed_on_kube_scheduler():
+    rig = Rig(node("a", gpu=1), pod("job", gpu=1, **GATED))
+
+    async def forbidden(*_):
+        raise ApiError(403, "forbidden")
+
+    rig.api.patch = forbidden
+    await rig.wait(0)
+    await rig.wait(31)
+    assert "Pilotage could not remove its gate" in rig.queue["job"].reason
+
+
+async def test_a_mistyped_node_selector_is_named():
+    rig = Rig(node("a", gpu=1), pod("job", nodeSelector={"pol": "gpu"}, **GATED))
+    await rig.wait(1)
+    assert rig.queue["job"].reason.startswith("no schedulable node matches its node selector")
+
+
 async def test_the_first_pods_that_lack_only_nodes_are_shown_to_autoscalers():
     waiting = created(NOW, *(pod(f"job-{i}", gpu=1, **GATED) for i in range(6)))
     capped = created(NOW, pod("capped", namespace="capped", gpu=1, **GATED))

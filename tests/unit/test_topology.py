@@ -502,9 +502,8 @@ def test_explain_gives_the_source_of_the_size_and_how_near_each_domain_comes():
         {"level": "rack", "spans": None, "members": 3, "room": {"a/1": 2, "b/1": 2, "a/2": 1}},
     ]
     assert "has the size 3, from the label pod-group.scheduling" in found["notes"][0]
-    assert (
-        found["notes"][2] == "of 3 like members, one rack has room for 2 in a/1, 2 in b/1, 1 in a/2"
-    )
+    room = "2 in 'a/1', 2 in 'b/1', 1 in 'a/2'"
+    assert found["notes"][2] == f"of 3 like members, one rack has room for {room}"
     found = explained(rig_with(*hosts(a_1=2, a_2=1, b_1=2), *job(3)))
     assert found["notes"][1] == "the gang's domains: 1 of block, 2 of rack"
 

@@ -22,6 +22,8 @@ from pilotage.model import Pod
 PATIENCE_SECONDS = 15.0
 
 _SUPERSEDED = "a newer plan has replaced it"
+_NOT_PLACED = "it had its turn, and kube-scheduler did not place it"
+_STILL_GATED = "it had its turn, and Pilotage could not remove its gate: Pilotage's log says why"
 
 
 class Planner:
@@ -245,8 +247,9 @@ class Planner:
                 self.cancel(plan, why, cool_down=True)
             elif plan.expires <= now:
                 for uid in plan.claims if plan.purpose is Purpose.ADMISSION else ():
-                    why = "it had its turn, and kube-scheduler did not place it"
-                    self._units.back_off(self._units.members[uid].unit, why)
+                    member = self._units.members[uid]
+                    why = _STILL_GATED if member.pod.spec.gates else _NOT_PLACED
+                    self._units.back_off(member.unit, why)
                 self.cancel(plan, "its room was not taken in time")
 
     def next_due(self) -> float:

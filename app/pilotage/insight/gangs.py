@@ -15,7 +15,7 @@ def gang_notes(gang: GangSurvey) -> Iterator[str]:
         yield f"the gang's domains: {', '.join(spans)}"
     for level in gang.levels:
         if level.room and level.spans != 1:
-            room = ", ".join(f"{n} in {name}" for name, n in level.room[:DOMAINS_IN_A_NOTE])
+            room = ", ".join(f"{n} in {name!r}" for name, n in level.room[:DOMAINS_IN_A_NOTE])
             yield f"of {level.members} like members, one {level.label} has room for {room}"
 
 

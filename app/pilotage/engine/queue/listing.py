@@ -220,6 +220,8 @@ class Listing:
             return entry.refusal.text if entry.refusal else "waiting for its turn"
         possible = sum(min(int(room.capacity(need).sum()), count) for need, count in size.counts)
         if possible < size.needed:
+            if not all(room.allowed(need).any() for need, _ in size.counts):
+                return "no schedulable node matches its node selector, affinity and tolerations"
             return "it would not fit even if the nodes that it may use were empty"
         if entry.unit.evicted_in_vain:
             return "waiting for room: kube-scheduler did not use what was reclaimed for it"
