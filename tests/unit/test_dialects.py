@@ -258,6 +258,20 @@ def test_a_ray_job_s_submitter_starts_while_spare_workers_wait():
     assert (started(world, pods), started(world, [submitter])) == (2, 1)
 
 
+async def test_what_a_ray_cluster_adds_later_starts_as_far_as_there_is_room():
+    rig = Rig(node("a", gpu=4), args=INFER)
+    owner, *pods = made.ray("x", 2)
+    rig.add(owner, *created(rig.now, *pods))
+    await rig.schedule("x-head-0", "x-worker-0")
+    await rig.wait(600)
+    owner, _, _, *added = made.ray("x", 6)
+    rig.add(owner, *created(rig.now, *added))
+    for i in range(1, 5):
+        await rig.wait(1)
+        await rig.schedule(f"x-worker-{i}")
+    assert sorted(rig.bound) == ["x-head-0", "x-worker-0", "x-worker-1", "x-worker-2"]
+
+
 def test_a_group_that_kueue_admits_on_its_first_pod_is_no_gang():
     pods = made.kueue("x", 3, {"kueue.x-k8s.io/pod-group-fast-admission": "true"})
     assert started(*world_of(pods[:1], 3)) == 1

@@ -177,8 +177,11 @@ def _size_of(group: PodGroup, run: Run) -> int:
 
 
 def _made_after(pod: Pod, placed: list[Pod]) -> bool:
-    """Tell a replacement from the remainder of a gang whose binds were cut short."""
-    return all(each.scheduled is not None and pod.created > each.scheduled for each in placed)
+    """Tell a replacement or an addition from the remainder of a gang whose binds were cut short.
+
+    The remainder is older than every bind. Additions are older than each other's.
+    """
+    return any(each.scheduled is not None and pod.created > each.scheduled for each in placed)
 
 
 def _may_join(late: GangStatus, earlier: Run) -> bool:
