@@ -12,7 +12,7 @@ from pilotage.cluster.devices import selectors
 from pilotage.cluster.devices.solver import Want, solve
 from pilotage.model import BadInput
 from pilotage.model.devices import RESOURCE_SLICE
-from pilotage.model.resource_claims import RESOURCE_CLAIM
+from pilotage.model.resource_claims import CLAIM_TEMPLATE, RESOURCE_CLAIM
 from pilotage.offline.redaction import redacted
 from pilotage.testing import cluster, node, pod
 from tests.support.devices import (
@@ -280,6 +280,14 @@ def test_a_snapshot_keeps_no_drivers_configuration():
 def test_a_claim_that_cannot_be_read_names_the_field(asks, message):
     with pytest.raises(BadInput, match=message):
         RESOURCE_CLAIM.parse(claim("c", *asks))
+
+
+def test_a_claims_spec_in_a_template_is_refused_and_so_is_the_reverse():
+    plain, nested = claim("c", ask()), template("t", ask())
+    with pytest.raises(BadInput, match=r"spec\.devices: .* a template has spec\.spec\.devices"):
+        CLAIM_TEMPLATE.parse(nested | {"spec": plain["spec"]})
+    with pytest.raises(BadInput, match=r"spec\.spec: .* a claim has spec\.devices"):
+        RESOURCE_CLAIM.parse(plain | {"spec": nested["spec"]})
 
 
 WANTS = st.builds(

@@ -193,13 +193,21 @@ def _allocation(fields: Fields) -> Allocation:
 
 
 def _claim(meta: Meta, fields: Fields) -> ResourceClaim:
-    status = fields.child("status")
+    spec, status = fields.child("spec"), fields.child("status")
+    if "spec" in spec:
+        raise spec.error("spec", "is only for a template: a claim has spec.devices")
     return ResourceClaim(
         *meta,
-        _parse_spec(fields.child("spec")),
+        _parse_spec(spec),
         _allocation(status.child("allocation")) if "allocation" in status else None,
         tuple(each.text("uid") for each in status.children("reservedFor")),
     )
+
+
+def _template(meta: Meta, fields: Fields) -> ResourceClaimTemplate:
+    if "devices" in (spec := fields.child("spec")):
+        raise spec.error("devices", "is only for a claim: a template has spec.spec.devices")
+    return ResourceClaimTemplate(*meta, _parse_spec(spec.child("spec")))
 
 
 # A driver's `config` may hold anything, and is not saved.
@@ -218,9 +226,7 @@ CLAIM_TEMPLATE = Kind(
     API_VERSION,
     "ResourceClaimTemplate",
     "resourceclaimtemplates",
-    lambda meta, fields: ResourceClaimTemplate(
-        *meta, _parse_spec(fields.child("spec").child("spec"))
-    ),
+    _template,
     ("spec.spec.devices.requests", "spec.spec.devices.constraints"),
     optional=True,
 )
