@@ -279,3 +279,12 @@ async def test_explain_offers_no_preemption_while_pods_are_moved():
     with Explainer(rig.engine).explaining(rig.pod("big")) as explanation:
         (note,) = explanation.as_json()["notes"]
     assert "while pods are moved" in note
+
+
+async def test_explain_does_not_count_a_pods_held_place_against_it():
+    rig = rig_of(*cluster(served("p", "a"), served("q", "a")), waiting())
+    await run(rig)
+    (to_go,) = {"p", "q"} - {*rig.evicted}
+    with Explainer(rig.engine).explaining(rig.pod(to_go)) as explanation:
+        assert explanation.as_json()["chosen"] == "b"
+    assert rig.cluster.nodes["b"].free("nvidia.com/gpu") == 0

@@ -15,7 +15,7 @@ from pilotage.engine.history import Objection
 from pilotage.engine.moves.emptying import Emptied
 from pilotage.engine.moves.finder import Rule
 from pilotage.engine.moves.several import Outcome, Several
-from pilotage.engine.moves.trials import Proven, Relocation
+from pilotage.engine.moves.trials import PLACEHOLDER, Proven, Relocation
 from pilotage.engine.parts import Parts
 from pilotage.engine.placement.evaluator import QUEUE, Choice
 from pilotage.engine.placement.topology.survey import Level
@@ -57,6 +57,7 @@ class WhatIf:
         """The cluster as it stands for this pod. Changes to the cache are undone afterwards."""
         self._parts.recovery.catch_up()
         with self._evaluator.view(pod):
+            self._parts.cluster.lift(PLACEHOLDER + pod.uid)  # It may be about to move.
             yield
 
     @contextmanager
