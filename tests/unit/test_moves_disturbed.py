@@ -288,3 +288,16 @@ async def test_explain_does_not_count_a_pods_held_place_against_it():
     with Explainer(rig.engine).explaining(rig.pod(to_go)) as explanation:
         assert explanation.as_json()["chosen"] == "b"
     assert rig.cluster.nodes["b"].free("nvidia.com/gpu") == 0
+
+
+async def test_a_plan_ends_if_the_replacement_that_it_waits_for_is_scaled_away():
+    rig = rig_of(*cluster(*(served(name, "a", of="web") for name in "pq")), waiting())
+    await run(rig)
+    rig.add(replacement("web"))
+    await rig.schedule("web-new")
+    rig.change("web-new", ready=False)
+    await run(rig)
+    assert states(rig) == [("b", "done"), ("b", "planned")]
+    rig.delete("web-new")
+    await run(rig)
+    assert (len(rig.evicted), states(rig), rig.claims) == (1, [], {})

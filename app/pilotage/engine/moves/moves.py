@@ -58,6 +58,12 @@ class Run:
     def to_come(self) -> list[Place]:
         return [each for each in self.places if not each.begun]
 
+    @property
+    def to_be_ready(self) -> list[Place]:
+        """The moves whose replacements must be ready before the next pod, their sibling, goes."""
+        owners = [each.pod.owner for each in self.to_come[:1]]
+        return [each for each in self.begun if each.pod.ready and each.pod.owner in owners]
+
 
 class Moves:
     """One plan runs at a time, which is the `current` one. `observers` are told of each move."""
@@ -146,19 +152,25 @@ class Moves:
                 return f"{place.pod.key} is leaving by itself"
             if not place.claim or place.claim.end:
                 return f"the place of {place.pod.key} was lost"
+        for place in run.to_be_ready:
+            if place.arrived and not self._replacement(place):
+                return f"the replacement of {place.pod.key} has gone"
         return next((each.problem for each in run.begun if each.problem), "")
 
     def _waits_until(self, run: Run) -> float | None:
         """If a move is not complete, the time by which it must be."""
+        to_be_ready = run.to_be_ready
         for place in run.begun:
             if not place.arrived or place.pod.uid in self._cluster.placed:
                 return place.deadline
-            following = run.to_come[0].pod if run.to_come else None
-            if following and following.owner == place.pod.owner and place.pod.ready:
-                now = self._cluster.placed.get(place.replacement.uid) if place.replacement else None
-                if not (now and now.ready):
-                    return place.deadline + READY_SECONDS
+            if place in to_be_ready and not ((now := self._replacement(place)) and now.ready):
+                return place.deadline + READY_SECONDS
         return None
+
+    def _replacement(self, place: Place) -> Pod | None:
+        """As it is now, if it has a node and is not leaving."""
+        now = self._cluster.placed.get(place.replacement.uid) if place.replacement else None
+        return None if now is None or now.terminating else now
 
     def _who_cannot_move(self, run: Run) -> str:
         """A workload that had a pod moved may be recovering, so it is asked only in its turn."""
