@@ -8,7 +8,16 @@ from pilotage.testing import node, pod
 from tests.support import churned, devices
 from tests.support.applied import workload
 from tests.support.diagnosis import engine_of, report_of
-from tests.support.objects import RACK, affinity, budget, gang, made_by, manifest, running
+from tests.support.objects import (
+    RACK,
+    affinity,
+    budget,
+    gang,
+    gpu_quota,
+    made_by,
+    manifest,
+    running,
+)
 from tests.support.serving import policy
 
 GPU = "nvidia.com/gpu"
@@ -45,6 +54,20 @@ def short(answer):
 @pytest.fixture
 def defragment(simulate):
     return lambda *args, **options: simulate(*args, command="defragment", **options)
+
+
+@pytest.mark.parametrize(
+    "waiting", [gang("job", 2, gpu=4), [pod(f"job-{i}", gpu=4) for i in range(2)]]
+)
+def test_a_quota_that_stands_in_the_way_is_named(waiting):
+    cluster = [each for n in "abc" for each in (node(n, gpu=4), served(f"on-{n}", n))]
+
+    def why(gpus):
+        answer = plan(*cluster, *waiting, plugins=["PoolQuota"], args=gpu_quota(gpus))
+        return answer["pending"].get("default/job-1", "")
+
+    assert why(11) == ""
+    assert "quota" in why(10).partition(";")[0]
 
 
 def test_one_move_makes_a_whole_node(defragment):

@@ -11,7 +11,7 @@ from pilotage.engine.moves.amounts import Amounts
 from pilotage.engine.moves.movable import Movable
 from pilotage.engine.moves.node_by_node import NodeByNode
 from pilotage.engine.moves.program import Program, Solution
-from pilotage.engine.moves.survey import Survey, scopes, shortage, starting, survey
+from pilotage.engine.moves.survey import Survey, other_refusals, scopes, shortage, starting, survey
 from pilotage.engine.moves.trials import Proven, Relocation, Trials
 from pilotage.engine.placement.request import GangRequest
 from pilotage.engine.steps import Search
@@ -51,12 +51,15 @@ class UnitSearch:
         if not searched:
             return found.obstacle or layout.obstacle
         homeless = list(self._by_node.homeless)
+        now = "" if homeless else layout.obstacle
         reasons = (
+            *(each for each in other_refusals(trials, request, found) if each not in now),
+            now,
             f"no plan was found within {self._limit} move(s) and the disruption budgets",
             f"no other node takes {some_of(homeless)}" if homeless else "",
             found.obstacle,
         )
-        return "; ".join(filter(None, reasons if homeless else (layout.obstacle, *reasons)))
+        return "; ".join(filter(None, reasons))
 
     def _within(self, scope: list[str], found: Survey, limit: int) -> Search[Proven | None]:
         inside, request, best = set(scope), self._request, None

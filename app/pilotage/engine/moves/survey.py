@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from pilotage.engine.moves.trials import Trials
 from pilotage.engine.placement.request import GangRequest
 from pilotage.engine.steps import Search
 from pilotage.framework import some_of
+from pilotage.framework.upstream import RESOURCE_FIT
 from pilotage.model import Pod
 
 # How many domains of each level are searched.
@@ -81,6 +83,21 @@ def survey(trials: Trials, movable: Movable, request: GangRequest) -> Search[Sur
             yield None
     found.prospects = sorted(each for each in found.prospects if each.at_best)
     return found
+
+
+def other_refusals(trials: Trials, request: GangRequest, found: Survey) -> list[str]:
+    """What keeps the unit's last pod off all the prospects, besides resources: a quota, say."""
+    cluster, (*others, last) = trials.cluster, starting(request)
+    nodes = cluster.known([each.name for each in found.prospects if each.name in cluster.nodes])
+    if not nodes:
+        return []
+    with cluster.trial():
+        for each in request.members:
+            cluster.lift(each.uid)
+        for each, node in zip(others, cycle(nodes)):
+            cluster.place(each.on(node.name, {}))
+        refusals = trials.evaluator.filter(last, nodes, exhaustive=True).found
+    return [each.text for plugin, each in refusals if plugin != RESOURCE_FIT and each.mask.all()]
 
 
 def scopes(trials: Trials, request: GangRequest, found: Survey) -> Iterator[list[list[str]]]:
