@@ -343,3 +343,33 @@ def test_too_many_combinations_on_a_full_node_are_unknown():
 )
 def test_a_selector_that_kubernetes_accepts_refuses_no_node(expression):
     assert fleet(template("t", ask(1, expression))).fits(JOB) == ["large", "small"]
+
+
+MEMORY = f"device.capacity['{NVIDIA}'].memory"
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        (f"cel.bind(g, {OF_GPU}, g.index == 0 && g.brand == 'Nvidia')", [True, False]),
+        (f"cel.bind(g, {OF_GPU}, g.cuda.major() >= 9 && g.brand.startsWith('N'))", [True, False]),
+        ("device.attributes[?'other.example.com'].hasValue()", [True, True]),
+        ("!has(device.attributes.other.index)", [True, True]),
+        ("\"device.attributes['x']\".size() == 22", [True, True]),
+        (f"// it's one\n{OF_GPU}.exists(k, {OF_GPU}[k] == 'u0') // isn't it", [True, False]),
+        (f"{OF_GPU}['\\x75uid'] == 'u0'", [True, False]),
+        (f"{OF_GPU}.cuda.isLessThan(semver('v09.0', true))", [False, True]),
+        ("isSemver('1.0.0-01') || isSemver('1.0.0-a_b') || isSemver('1.0.0-a..b')", [False, False]),
+        ("isSemver('1.0.0-0.01a+01') && isSemver('v1', true)", [True, True]),
+        (f"sign({MEMORY}.sub(quantity('30Gi'))) > 0", [True, False]),
+        (f"{MEMORY}.add(1).isGreaterThan(quantity('80Gi'))", [True, False]),
+        (f"{MEMORY}.sub(1).isLessThan(quantity('24Gi'))", [False, True]),
+    ],
+)
+def test_a_selector_answers_as_in_kube_scheduler(expression, expected):
+    listed = [
+        device(f"gpu-{i}", memory, index=i, uuid=f"u{i}", brand="Nvidia", cuda={"version": cuda})
+        for i, (memory, cuda) in enumerate([("80Gi", "9.0.0"), ("24Gi", "8.9.0")])
+    ]
+    devices = RESOURCE_SLICE.parse(resource_slice("a", listed)).devices
+    assert selectors.DeviceSelector(expression).answers(NVIDIA, devices) == expected

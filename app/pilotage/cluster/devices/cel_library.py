@@ -11,7 +11,10 @@ from pilotage.model.devices import quantity_value, version_value
 from pilotage.model.quantity import thousandths
 
 _NUMBER = "(0|[1-9][0-9]*)"
-_VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
+_EARLY, _BUILD = "(?!0[0-9]+(?![A-Za-z0-9-]))[A-Za-z0-9-]+", "[A-Za-z0-9-]+"
+_VERSION = re.compile(
+    rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-({_EARLY}(?:\.{_EARLY})*))?(?:\+{_BUILD}(?:\.{_BUILD})*)?"
+)
 
 _Version = tuple[int, int, int, bool, list[tuple[bool, int, str]]]
 
@@ -25,7 +28,10 @@ def _parse_version(text: str) -> _Version:
     return int(match[1]), int(match[2]), int(match[3]), not early, early
 
 
-def _semver(text: str) -> bytes:
+def _semver(text: str, normalize: bool = False) -> bytes:
+    if normalize:
+        parts = [*text.removeprefix("v").split(".", 2), "0", "0"][:3]
+        text = ".".join(re.sub("^0+(?=[0-9])", "", each) for each in parts)
     _parse_version(text)
     return version_value(text)
 
@@ -64,12 +70,15 @@ def _accepts(parse: Callable[[str], object], text: str) -> bool:
 
 def _functions() -> list[cel.FunctionDecl]:
     ours, text, number, flag = cel.Type.BYTES, cel.Type.STRING, cel.Type.INT, cel.Type.BOOL
-    # The name, the result, the parameters and the code. Those that start with `ours` are methods.
+    # The name, the result, the parameters and the code. Those that start with `ours` are methods,
+    # except `sign`.
     table: list[tuple[str, cel.Type, list[cel.Type], Callable[..., object]]] = [
         ("quantity", ours, [text], lambda a: quantity_value(thousandths(a))),
         ("isQuantity", flag, [text], lambda a: _accepts(thousandths, a)),
         ("semver", ours, [text], _semver),
         ("isSemver", flag, [text], lambda a: _accepts(_semver, a)),
+        ("semver", ours, [text, flag], _semver),
+        ("isSemver", flag, [text, flag], lambda a, b: _accepts(lambda c: _semver(c, b), a)),
         ("compareTo", number, [ours, ours], _compare),
         ("isGreaterThan", flag, [ours, ours], lambda a, b: _compare(a, b) > 0),
         ("isLessThan", flag, [ours, ours], lambda a, b: _compare(a, b) < 0),
@@ -81,11 +90,16 @@ def _functions() -> list[cel.FunctionDecl]:
         ("asApproximateFloat", cel.Type.DOUBLE, [ours], lambda a: _milli(a) / 1000),
         ("add", ours, [ours, ours], lambda a, b: quantity_value(_milli(a) + _milli(b))),
         ("sub", ours, [ours, ours], lambda a, b: quantity_value(_milli(a) - _milli(b))),
+        ("add", ours, [ours, number], lambda a, b: quantity_value(_milli(a) + b * 1000)),
+        ("sub", ours, [ours, number], lambda a, b: quantity_value(_milli(a) - b * 1000)),
+        ("sign", number, [ours], lambda a: _compare(a, quantity_value(0))),
     ]
-    return [
-        cel.FunctionDecl(name, [cel.Overload(f"k8s_{name}", result, given, given[0] == ours, code)])
-        for name, result, given, code in table
-    ]
+    overloads: dict[str, list[cel.Overload]] = {}
+    for i, (name, result, given, code) in enumerate(table):
+        is_method = given[0] == ours and name != "sign"
+        overload = cel.Overload(f"k8s_{name}_{i}", result, given, is_method, code)
+        overloads.setdefault(name, []).append(overload)
+    return [cel.FunctionDecl(name, each) for name, each in overloads.items()]
 
 
 _ENVIRONMENT = cel.NewEnv(

@@ -14,9 +14,15 @@ MAX_LENGTH = 10 * 1024
 # The processor time that one selector may take, over all devices.
 BUDGET_SECONDS = 0.25
 
-# In Kubernetes, a domain that a device lacks reads as an empty map.
-_DOMAIN = re.compile(r"(\bdevice\s*\.\s*(?:attributes|capacity)\s*)\[(?!\s*\?)([^\[\]]+)\]")
-_LITERAL = re.compile(r""""[^"\\]*"|'[^'\\]*'""")
+# A string in any of CEL's forms, which is the first group, or else a comment.
+_NOT_CODE = re.compile(
+    r"""(\b[rR]("{3}|'{3}|["']).*?\2|("{3}|'{3}|["'])(?:\\.|[^\\])*?\3)|//[^\n]*""", re.DOTALL
+)
+# A domain is looked up as `[key]` or `.name`, either of them with a `?`.
+_DOMAIN = re.compile(
+    r"\bdevice\s*\.\s*(?:attributes|capacity)\s*"
+    r"(?P<lookup>\[[^\[\]]+\]|\.\??\w+\b(?!\s*\())"
+)
 # Ways to read an attribute without naming it. Literals have been replaced by "".
 _READS_UNNAMED = re.compile(
     r"\b(size|all|exists\w*|map|filter|transform\w*)\s*\(|[{+\\]"
@@ -32,11 +38,32 @@ class Problem(NamedTuple):
     certain: bool = False
 
 
+def _emptied(found: re.Match[str]) -> str:
+    """A string with an escape is kept, as it may spell any name."""
+    return " " if not found[1] else found[1] if "\\" in found[1] else '""'
+
+
+def _with_empty_domains(expression: str) -> str:
+    """In Kubernetes, a domain that a device lacks reads as an empty map."""
+    code = _NOT_CODE.sub(lambda found: " " * len(found[0]), expression)
+    for found in reversed(list(_DOMAIN.finditer(code))):
+        start, end = found.span("lookup")
+        lookup = expression[start:end]
+        is_optional = lookup[1:].lstrip().startswith("?")
+        # Without `dyn`, the checker takes all of a domain's attributes to be of one type.
+        if is_optional:
+            lookup += ".or(optional.of(dyn({})))"
+        else:
+            lookup = f"{lookup[0]}?{lookup[1:]}.orValue(dyn({{}}))"
+        expression = expression[:start] + lookup + expression[end:]
+    return expression
+
+
 class DeviceSelector:
     def __init__(self, expression: str) -> None:
         self._expression = expression
         self._run = self._compile()
-        unnamed = _READS_UNNAMED.search(_LITERAL.sub('""', expression))
+        unnamed = _READS_UNNAMED.search(_NOT_CODE.sub(_emptied, expression[:MAX_LENGTH]))
         # Each GPU has a UUID of its own, which must not tell them apart unless it is read.
         self._names = None if unnamed else frozenset(re.findall(r"\w+", expression))
         self._read: dict[tuple[Key, ...], tuple[int, list[int]]] = {}
@@ -75,7 +102,7 @@ class DeviceSelector:
         except ImportError:
             return Problem("selectors need the package cel-expr-python, which is not installed")
         try:
-            return compiled(_DOMAIN.sub(r"\1[?\2].orValue({})", self._expression))
+            return compiled(_with_empty_domains(self._expression))
         except RuntimeError as error:
             # Kubernetes has functions that are not declared here, but its grammar is the same.
             cause = re.sub(r"^.*?<input>:[\d:-]+ ", "", str(error).partition("\n")[0])
