@@ -153,6 +153,7 @@ def test_pilotage_and_the_schema_both_refuse(raw, words, schema):
     ("raw", "words"),
     [
         (policy(enabled=["LoadAwear"]), "no plugin 'LoadAwear'. Did you mean 'LoadAware'?"),
+        (policy(enabled=["BrandNew"]), "If your kube-scheduler has it, list it in `passOn`."),
         (policy(enabled=["CapacityScheduling"]), "'CapacityScheduling'. Pilotage's FairShare"),
         (policy(enabled=["PreemptionToleration"]), "Pilotage's PreemptionGuard"),
         (policy(args={"LoadAwareScheduling": {}}), "Pilotage's LoadAware"),

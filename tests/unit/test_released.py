@@ -8,8 +8,11 @@ import re
 
 import pytest
 
+from pilotage.framework import Plugin, Reject
+from pilotage.testing import cluster, node, pod
 from tests.support import interface
 from tests.support.binaries import ROOT
+from tests.support.serving import pilotage
 from tests.support.signatures import breaks, public_names
 
 RELEASES = sorted((ROOT / "tests" / "data" / "released").iterdir())
@@ -88,6 +91,56 @@ def test_the_recording_gets_the_same_answers(release, serve):
     server = serve("--snapshot", release / "snapshot.json", "--seed", 0)
     answers = {name: server.post(*call) for name, call in interface.recorded(release).items()}
     assert holds(answers, json.loads((release / "answers" / "recording.json").read_text()))
+
+
+@pytest.mark.parametrize("name", ["Backfill", "Defragmenter", "FairShare"])
+@pytest.mark.parametrize("installed", [False, True])
+def test_a_users_plugin_keeps_a_name_that_pilotage_has_taken_since(name, installed, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from pilotage.framework import Plugin, Reject\n"
+        f"class {name}(Plugin):\n def filter(self, pod, node): return Reject('my own rule')\n"
+    )
+    policy = {"profiles": [{"plugins": {"multiPoint": {"enabled": [{"name": name}]}}}]}
+    if installed:
+        (info := tmp_path / "mine-1.dist-info").mkdir()
+        (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
+        (info / "entry_points.txt").write_text(f"[pilotage.plugins]\n{name} = mine:{name}\n")
+    (tmp_path / "policy.json").write_text(
+        json.dumps(policy | {"load": ["mine.py"] * (not installed)})
+    )
+    (tmp_path / "cluster.json").write_text(json.dumps([node("a"), pod("p")]))
+    flags = "--snapshot", "cluster.json", "--config", "policy.json"
+    result = pilotage("explain", "p", *flags, folder=tmp_path, env={"PYTHONPATH": str(tmp_path)})
+    assert b"1 node: my own rule" in result.stdout, result.stderr
+
+
+def test_a_helper_that_has_the_name_of_a_newer_hook_stays_a_helper():
+    class Approved(Plugin):
+        def admit(self, pod):
+            return "approved" in pod.labels
+
+        def filter(self, pod, node):
+            return None if self.admit(pod) else Reject("not approved")
+
+        async def make_room(self, pod, room):
+            return room.plan()
+
+        async def post_filter(self, pod, room):
+            await self.make_room(pod, room)
+
+    kit = cluster(node("a"), plugins=[Approved])
+    assert kit.schedule(pod("yes", labels={"approved": "1"}), pod("no")) == ["a", None]
+
+
+def test_a_newer_hook_that_its_plugin_calls_too_is_still_a_hook():
+    class Closed(Plugin):
+        def admit(self, unit):
+            return Reject("closed")
+
+        def unit_key(self, unit):
+            return int(bool(self.admit(unit)))
+
+    assert cluster(node("a"), plugins=[Closed]).schedule(pod("p")) == [None]
 
 
 def holds(whole, part):

@@ -1,5 +1,8 @@
 """The extension points, and the methods through which a plugin takes part in each."""
 
+import inspect
+
+from pilotage.framework.own_code import names_used
 from pilotage.framework.plugin import Plugin
 
 # By the point's key in a profile. docs/plugin-api.md gives each method's signature.
@@ -42,10 +45,28 @@ MAY_BE_ASYNC = frozenset(
     {"post_filter", "unreserve", "permit", "pre_bind", "bind", "post_bind", "refresh", "on_event"}
     | {"broken_gang", "while_leading"}
 )
+# The hooks that came after release 0.1.0, with their parameters.
+_NEWER = {
+    **dict.fromkeys(QUEUE_HOOKS, ("unit",)),
+    **dict.fromkeys(("queues", "while_leading", "data_to_record"), ()),
+    "queue_name": ("pod",),
+    "broken_gang": ("gang", "room"),
+    "use_recorded_data": ("data",),
+}
 
 
 def hooks_of(plugin: type[Plugin]) -> list[str]:
-    return [hook for hook in HOOKS if callable(getattr(plugin, hook, None))]
+    named = (hook for hook in HOOKS if callable(getattr(plugin, hook, None)))
+    return [hook for hook in named if not _is_helper(plugin, hook)]
+
+
+def _is_helper(plugin: type[Plugin], name: str) -> bool:
+    """An older plugin's own method, such as `admit(pod)`, may have a newer hook's name."""
+    if name not in _NEWER or name not in names_used(plugin):
+        return False
+    parameters = inspect.signature(getattr(plugin, name)).parameters.values()
+    needed = (each.name.lstrip("_") for each in parameters if each.default is each.empty)
+    return tuple(each for each in needed if each != "self") != _NEWER[name]
 
 
 def points_of(plugin: type[Plugin]) -> list[str]:

@@ -183,6 +183,7 @@ def _check_name(name: str, known: Collection[str], path: str) -> None:
     if name not in known:
         advice = counterparts.PLUGINS.get(name)
         hint = f" {advice}" if advice else did_you_mean(name, {*known, *upstream.LATER})
+        hint = hint or " If your kube-scheduler has it, list it in `passOn`."
         raise BadInput(f"{path}: there is no plugin {name!r}.{hint}")
 
 

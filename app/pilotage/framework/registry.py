@@ -18,13 +18,21 @@ from pilotage.model import BadInput
 from pilotage.model.errors import did_you_mean
 
 ENTRY_POINT_GROUP = "pilotage.plugins"
+# These came after release 0.1.0, when a user's plugin may have had the name. That one keeps it.
+_YIELDING = frozenset({"Backfill", "Defragmenter", "FairShare"})
 
 _module_numbers = itertools.count(1)
 
 
+def _yields(name: str, module: str) -> bool:
+    return name in _YIELDING and module.startswith("pilotage_plugins.")
+
+
 @cache
 def _installed() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    entries = entry_points(group=ENTRY_POINT_GROUP)
+    ordered = sorted(entries, key=lambda entry: not _yields(entry.name, entry.value))
+    return {entry.name: entry for entry in ordered}
 
 
 class Registry:
@@ -57,7 +65,8 @@ class Registry:
         return self._classes[name]
 
     def add(self, plugin: type[Plugin]) -> None:
-        if plugin.name in self.names and self.get(plugin.name) is not plugin:
+        known = self.get(plugin.name) if plugin.name in self.names else plugin
+        if known is not plugin and not _yields(plugin.name, known.__module__):
             raise BadInput(f"there is already a plugin named {plugin.name}")
         self._classes[plugin.name] = _checked(plugin)
 
