@@ -345,9 +345,6 @@ def test_a_selector_that_kubernetes_accepts_refuses_no_node(expression):
     assert fleet(template("t", ask(1, expression))).fits(JOB) == ["large", "small"]
 
 
-MEMORY = f"device.capacity['{NVIDIA}'].memory"
-
-
 @pytest.mark.parametrize(
     ("expression", "expected"),
     [

@@ -27,7 +27,7 @@ from tests.support.devices import (
 )
 from tests.support.objects import ENDS, RACK, created, gang, gpu_quota, made_by, unschedulable
 from tests.support.rig import Rig
-from tests.support.serving import pilotage
+from tests.support.serving import pilotage, policy
 
 BASICS = [device_class(), *(template(f"x{n}", ask(n)) for n in (1, 2, 4))]
 TWO_NODES = [*BASICS, *gpu_node("a", 4), *gpu_node("b", 4)]
@@ -331,6 +331,28 @@ def test_explain_lets_a_gang_from_a_file_share_a_claim(tmp_path):
 
 def test_nobody_is_evicted_for_devices_that_are_not_understood():
     assert len(crowded({"taints": [{"key": "broken", "effect": "NoSchedule"}]}).bound) == 3
+
+
+@pytest.mark.parametrize("plugin", ["Evictor", "FairShare"])
+@pytest.mark.parametrize(("more", "evicts"), [({}, True), ({"taints": [{"key": "x"}]}, False)])
+def test_nor_does_a_simulation_evict_for_them(plugin, more, evicts, tmp_path):
+    queues = [{"name": "ours", "namespaces": ["ours"], "guarantee": {GPU: 1}}]
+    queues += [{"name": "default", "namespaces": ["default"]}]
+    args = {"FairShare": {"queues": queues}} if plugin == "FairShare" else {}
+    ours = template("t", ask(1))
+    ours["metadata"]["namespace"] = "ours"
+    listed = resource_slice("a", gpus(1, more=more))
+    files = {
+        "snapshot": [device_class(), ours, node("a"), listed, *holder("old", "a", [0])],
+        "config": policy(enabled=[plugin], args=args),
+        "filename": pod("new", namespace="ours", priority=9, **using("t")),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    flags = "--snapshot", "snapshot", "--config", "config", "-f", "filename"
+    result = pilotage("simulate", *flags, folder=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert (b"Preempted 1 pod" in result.stdout) == evicts
 
 
 def test_kube_scheduler_is_not_expected_to_preempt_for_devices():

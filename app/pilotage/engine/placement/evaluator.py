@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from pilotage.cluster import Cluster, Mask, NodeInfo, Nodes
+from pilotage.cluster import Cluster, Ints, Mask, NodeInfo, Nodes
 from pilotage.cluster.arrays import extremes
 from pilotage.engine.history import BEST_KEPT
 from pilotage.engine.ledger import Ledger, State, UpTo
@@ -19,6 +19,7 @@ from pilotage.engine.units import Units, follows_binds
 from pilotage.framework import Rejection
 from pilotage.framework.upstream import DEVICES
 from pilotage.model import Pod
+from pilotage.model.wanted_devices import Verdict
 
 # With more soft claims than this to lift, a pod first tries to fit beside them.
 MANY_CLAIMS = 32
@@ -129,6 +130,17 @@ class Evaluator:
         if DEVICES in self._profiles.of(pod).filtering:
             return self._cluster.devices.unknown_on(pod, nodes)
         return np.full(len(nodes), self._cluster.devices.wanted_by(pod))
+
+    def vouched_for(self, pod: Pod, nodes: Nodes, offered: Ints) -> Mask:
+        """The offered nodes, except where devices that are not understood seem to be taken.
+
+        Such an offer is out of date, or that of a simulation, which offers every node.
+        """
+        vouched, devices = np.isin(nodes.rows, offered), self._cluster.devices
+        if DEVICES in self._profiles.of(pod).filtering and (wanted := devices.wanted(pod)):
+            free = devices.verdicts(wanted, nodes) < Verdict.TAKEN
+            vouched &= free | ~devices.unknown_on(pod, nodes)
+        return vouched
 
     def counted(self, pod: Pod) -> set[str]:
         return self._profiles.of(pod).counted

@@ -91,8 +91,10 @@ class Reclaiming:
                 () if last and last.tried else self._preemption.sure_of_devices([pod], nodes).rows
             )
             if len(sure) < len(nodes):
-                offered = last.offered if last and not last.inherited else ()
-                nodes = nodes.where(np.isin(nodes.rows, offered) | np.isin(nodes.rows, sure))
+                usable = np.isin(nodes.rows, sure)
+                if last and not last.inherited:
+                    usable |= self._preemption.vouched_for(pod, nodes, last.offered)
+                nodes = nodes.where(usable)
         return nodes
 
     def _holds(self, entry: Entry, hook: Hook, plan: Plan) -> bool:

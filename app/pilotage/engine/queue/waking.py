@@ -252,7 +252,7 @@ class Waker:
         in_vain = last.tried or (member.absent and not len(last.offered))
         nodes = self._offered(last) if in_vain else self._reachable_nodes(last)
         unknown = self._evaluator.unknown_on(member.pod, nodes)
-        return nodes.where(~unknown | np.isin(nodes.rows, last.offered))
+        return nodes.where(~unknown | self._evaluator.vouched_for(member.pod, nodes, last.offered))
 
     def _offered(self, last: LastRejection) -> Nodes:
         nodes = self._cluster.all_nodes()
