@@ -155,6 +155,11 @@ def test_a_native_group_is_still_judged_by_what_kube_scheduler_does_not_know():
         assert rig.filter("m") == fitting
 
 
+def test_a_simulation_runs_every_filter_for_a_native_group():
+    kit = cluster(node("tainted", cpu=64, taints=["a=b:NoSchedule"]), node("a", cpu=4))
+    assert kit.schedule(*(pod(f"m-{i}", cpu=2, **NATIVE) for i in range(3))) == ["a", "a", None]
+
+
 def test_a_victim_group_that_spans_nodes_is_not_broken():
     victims = [pod(f"v-{name}", cpu=8, node=name, **NATIVE) for name in "ab"]
     alone = pod("w", cpu=8, node="c", priority=5)

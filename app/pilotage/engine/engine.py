@@ -126,8 +126,13 @@ class Engine:
             _describe(decision, len(names), choice, rejected)
             return Filtered(kept, rejected)
 
-    def place(self, pod: Pod, nodes: Nodes, *, decide: bool = True) -> Choice:
-        """Filter these nodes, and reserve the best if the mode or a plugin calls for a decision."""
+    def place(
+        self, pod: Pod, nodes: Nodes, *, decide: bool = True, filtered: bool = True
+    ) -> Choice:
+        """Filter these nodes, and reserve the best if the mode or a plugin calls for a decision.
+
+        They are `filtered` if kube-scheduler has run its own filters on them.
+        """
         parts, pod = self._parts, self.cluster.resolved(pod)
         self._prepare(pod)
         if (claim := parts.ledger.claims.get(pod.uid)) and claim.sent:
@@ -142,10 +147,11 @@ class Engine:
         parts.planner.begin_attempt(member)
         if parts.places.open:
             parts.places.offer(member)
+        dry_run = filtered and parts.native_groups.takes(member)
         if refusal := parts.queue.turn(member, pod):
             choice = Choice(Verdicts(nodes))
             choice.verdicts.reject_all(QUEUE, refusal)
-        elif parts.native_groups.takes(member):
+        elif dry_run:
             choice = parts.native_groups.choose(pod, nodes, pick=decide)
         else:
             # A turn counts against shares and later units at once, so the node is chosen here.
@@ -155,7 +161,7 @@ class Engine:
         if self._witness:
             self._witness.filtered(pod, choice, refusal)
         parts.rankings.note_choice(member, pod, choice)
-        if choice.placed and not parts.native_groups.takes(member):
+        if choice.placed and not dry_run:
             parts.reserver.reserve(member, choice.placed)
         if choice.verdicts.feasible:
             member.rejected = None

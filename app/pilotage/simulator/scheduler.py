@@ -138,10 +138,10 @@ class Scheduler:
 
     def _place(self, pod: Pod) -> Choice:
         try:
-            return self._engine.place(pod, self._cluster.all_nodes())
+            return self._engine.place(pod, self._cluster.all_nodes(), filtered=False)
         except PluginError:
             # Deadlines run in real time, and a stall of this machine should not change a result.
-            return self._engine.place(pod, self._cluster.all_nodes())
+            return self._engine.place(pod, self._cluster.all_nodes(), filtered=False)
 
     def _preempt(self, pod: Pod) -> bool:
         victims = preempt(self._engine, pod)
