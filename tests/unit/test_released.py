@@ -9,6 +9,7 @@ import re
 import pytest
 
 from pilotage.framework import Plugin, Reject
+from pilotage.framework.near_misses import near_misses
 from pilotage.testing import cluster, node, pod
 from tests.support import interface
 from tests.support.binaries import ROOT
@@ -130,6 +131,7 @@ def test_a_helper_that_has_the_name_of_a_newer_hook_stays_a_helper():
 
     kit = cluster(node("a"), plugins=[Approved])
     assert kit.schedule(pod("yes", labels={"approved": "1"}), pod("no")) == ["a", None]
+    assert "Approved.admit is taken as a helper" in next(near_misses(Approved))
 
 
 def test_a_newer_hook_that_its_plugin_calls_too_is_still_a_hook():
@@ -140,7 +142,16 @@ def test_a_newer_hook_that_its_plugin_calls_too_is_still_a_hook():
         def unit_key(self, unit):
             return int(bool(self.admit(unit)))
 
-    assert cluster(node("a"), plugins=[Closed]).schedule(pod("p")) == [None]
+    class Renamed(Closed):
+        def admit(self, job):
+            return super().admit(job)
+
+    class Wrapping(Plugin):
+        def admit(self, job):
+            return Closed.admit(self, job)
+
+    for plugin in (Closed, Renamed, Wrapping):
+        assert cluster(node("a"), plugins=[plugin]).schedule(pod("p")) == [None]
 
 
 def holds(whole, part):

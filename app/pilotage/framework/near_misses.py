@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from pilotage.framework.own_code import function_of, names_used, own_attributes
 from pilotage.framework.plugin import Plugin
-from pilotage.framework.points import HOOKS
+from pilotage.framework.points import HOOKS, is_helper
 
 SETTINGS = (
     *("Args", "kinds", "permissions", "resources", "recheck", "normalized", "learns"),
@@ -24,6 +24,8 @@ def near_misses(plugin: type[Plugin]) -> Iterator[str]:
         yield f"{plugin.name}.reads_only is ignored. It must be 'node object' or 'node and pods'."
     used = names_used(plugin)
     for name, value in own.items():
+        if callable(getattr(plugin, name, None)) and is_helper(plugin, name):
+            yield f"{plugin.name}.{name} is taken as a helper: its parameters are not the hook's."
         if name.startswith("_") or name in (*HOOKS, *SETTINGS, "name"):
             continue
         is_method = inspect.isfunction(function_of(value)) and not isinstance(value, property)

@@ -16,8 +16,10 @@ def own_attributes(plugin: type[Plugin]) -> dict[str, object]:
     }
 
 
-def names_used(plugin: type[Plugin]) -> set[str]:
-    return {name for value in own_attributes(plugin).values() for name in _names_used_by(value)}
+def names_used(plugin: type[Plugin], outside: str = "") -> set[str]:
+    """`outside` names a method whose code does not count."""
+    values = (value for name, value in own_attributes(plugin).items() if name != outside)
+    return {name for value in values for name in _names_used_by(value)}
 
 
 def function_of(value: object) -> object:

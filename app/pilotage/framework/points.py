@@ -1,6 +1,7 @@
 """The extension points, and the methods through which a plugin takes part in each."""
 
 import inspect
+from collections.abc import Callable
 
 from pilotage.framework.own_code import names_used
 from pilotage.framework.plugin import Plugin
@@ -57,16 +58,21 @@ _NEWER = {
 
 def hooks_of(plugin: type[Plugin]) -> list[str]:
     named = (hook for hook in HOOKS if callable(getattr(plugin, hook, None)))
-    return [hook for hook in named if not _is_helper(plugin, hook)]
+    return [hook for hook in named if not is_helper(plugin, hook)]
 
 
-def _is_helper(plugin: type[Plugin], name: str) -> bool:
+def is_helper(plugin: type[Plugin], name: str) -> bool:
     """An older plugin's own method, such as `admit(pod)`, may have a newer hook's name."""
-    if name not in _NEWER or name not in names_used(plugin):
+    if name not in _NEWER or name not in names_used(plugin, outside=name):
         return False
-    parameters = inspect.signature(getattr(plugin, name)).parameters.values()
+    versions = (getattr(base, name, None) for base in plugin.__mro__)
+    return all(_needed_by(each) != _NEWER[name] for each in versions if callable(each))
+
+
+def _needed_by(method: Callable[..., object]) -> tuple[str, ...]:
+    parameters = inspect.signature(method).parameters.values()
     needed = (each.name.lstrip("_") for each in parameters if each.default is each.empty)
-    return tuple(each for each in needed if each != "self") != _NEWER[name]
+    return tuple(each for each in needed if each != "self")
 
 
 def points_of(plugin: type[Plugin]) -> list[str]:
