@@ -21,9 +21,8 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
             for pods in (15_000, 150_000)
         )
         port = free_port()
-        idle = Process(
-            [sys.executable, Path(__file__).with_name("idle_handler.py"), port], folder / "idle.log"
-        )
+        handler = sys.executable, "-m", "loadtest.bench.idle_handler", port
+        idle = Process(handler, folder / "idle.log")
         stack.callback(idle.stop)
         idle.wait_until(lambda: "Uvicorn running" in idle.output(), "the idle handler")
         callers = {"idle": Caller(port), "small": Caller(small.port), "large": Caller(large.port)}
