@@ -132,7 +132,7 @@ class Parts:
         self.admission = admission = Admission(cluster, clock, units, *placing, gates)
         self.reservations = held = Reservations(cluster, clock, ledger, *placing)
         self.reclaiming = Reclaiming(
-            cluster, api, clock, planner, preemption, evictions, held, acts=wakes
+            cluster, api, clock, evaluator, planner, preemption, evictions, held, acts=wakes
         )
         self.moving = Moving(
             clock, self.lead, lanes, admission, finder, self.moves, tasks, acts=wakes, live=api.live

@@ -17,7 +17,7 @@ from pilotage.engine.runtime.results import Verdicts
 from pilotage.engine.what_if import QUEUE, Choice, briefly
 from pilotage.framework import SKIP, Fix, Reject, some_of
 from pilotage.framework.upstream import DEVICES
-from pilotage.insight.explanation import Explanation, ProvenFix, Wait, last_said
+from pilotage.insight.explanation import Explanation, ProvenFix, Wait, gates_note, last_said
 from pilotage.insight.gangs import gang_notes
 from pilotage.insight.queues import place_notes, queue_notes
 from pilotage.insight.reserved import without_reservations
@@ -235,7 +235,7 @@ class Explainer:
         """Causes that are not a matter of nodes."""
         spec = pod.spec
         if gates := spec.foreign_gates if self._engine.status.is_queued(pod) else spec.gates:
-            yield f"it has scheduling gates ({', '.join(gates)}), so no scheduler looks at it"
+            yield gates_note(gates)
         if spec.scheduler_name not in {*self._profiles.served, "default-scheduler"}:
             answered = (
                 "that scheduler has answered" if last_said(pod) else "no scheduler has answered"

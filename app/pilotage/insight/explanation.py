@@ -1,5 +1,6 @@
 """Why a pod goes where it does, or nowhere."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -37,6 +38,10 @@ class ProvenFix(NamedTuple):
 def last_said(pod: Pod) -> str:
     """Its scheduler's last refusal. A gated pod's condition is the API server's."""
     return "" if pod.spec.gates else pod.failure
+
+
+def gates_note(gates: Iterable[str]) -> str:
+    return f"it has scheduling gates ({', '.join(gates)}), so no scheduler looks at it"
 
 
 def detail_of(rejection: Rejection, node: NodeInfo) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pilotage.engine.clock import timestamp
+from pilotage.insight.explanation import gates_note
 from pilotage.model import BadInput, Fields, Json, Pod, decision
 from pilotage.model.pod_spec import QUEUE_GATE
 
@@ -94,7 +95,7 @@ def _still_holds(event: PodEvent, pod: Pod | None, events: list[PodEvent]) -> bo
 def _what_holds(pod: Pod, has_events: bool) -> Iterator[str]:
     """What keeps a scheduler from a pending pod."""
     if gates := pod.spec.foreign_gates:
-        yield f"it has scheduling gates ({', '.join(gates)}), so no scheduler looks at it"
+        yield gates_note(gates)
     elif pod.spec.gates:
         yield f"Pilotage removes its gate {QUEUE_GATE} when its turn comes"
     elif not (has_events or pod.failure):

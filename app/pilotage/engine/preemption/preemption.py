@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pilotage.cluster import Cluster, Ints, Mask, Nodes
+from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.clock import Clock
 from pilotage.engine.gangs.gangs import Gangs, Placement
 from pilotage.engine.gangs.membership import PodGroups, job_of
@@ -185,9 +185,6 @@ class Preemption:
         for pod in {id(each.spec): each for each in pods}.values():
             sure &= ~self._evaluator.unknown_on(pod, nodes)
         return nodes.where(sure)
-
-    def vouched_for(self, pod: Pod, nodes: Nodes, offered: Ints) -> Mask:
-        return self._evaluator.vouched_for(pod, nodes, offered)
 
     def _request(self, status: GangStatus) -> GangRequest:
         return self._gangs.request(status)._replace(needed=_to_place(status))

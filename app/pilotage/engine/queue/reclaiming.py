@@ -9,6 +9,7 @@ from pilotage.cluster import Cluster, Nodes
 from pilotage.engine.clock import Clock
 from pilotage.engine.errors import PluginError
 from pilotage.engine.pacing import rest_until
+from pilotage.engine.placement.evaluator import Evaluator
 from pilotage.engine.plan import Plan
 from pilotage.engine.planner import Planner
 from pilotage.engine.preemption.evictions import RETRY_SECONDS, Evictions, PodRoom
@@ -30,6 +31,7 @@ class Reclaiming:
         cluster: Cluster,
         api: Api,
         clock: Clock,
+        evaluator: Evaluator,
         planner: Planner,
         preemption: Preemption,
         evictions: Evictions,
@@ -40,7 +42,7 @@ class Reclaiming:
         self.acts = acts
         self._cluster, self._api, self._clock, self._planner = cluster, api, clock, planner
         self._preemption, self._evictions, self._reservations = preemption, evictions, reservations
-        self._rests_until = 0.0
+        self._evaluator, self._rests_until = evaluator, 0.0
 
     def not_before(self, entry: Entry) -> float:
         """Searches that find nothing get a tenth of the time, and a refused eviction a pause."""
@@ -93,7 +95,7 @@ class Reclaiming:
             if len(sure) < len(nodes):
                 usable = np.isin(nodes.rows, sure)
                 if last and not last.inherited:
-                    usable |= self._preemption.vouched_for(pod, nodes, last.offered)
+                    usable |= self._evaluator.vouched_for(pod, nodes, last.offered)
                 nodes = nodes.where(usable)
         return nodes
 
